@@ -1,0 +1,1 @@
+"""User input to checked arrays, and the one chunked sum over rows."""

@@ -1,0 +1,88 @@
+"""Checked columns on the host, with their counts: what is subsampled and then placed on the device."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxest.data.rows import Rows, n_rows, to_rows
+from jaxest.numerics.trees import take
+
+
+@dataclass(frozen=True)
+class Dataset:
+    columns: Any  # a pytree of NumPy arrays, rows first
+    counts: np.ndarray | None = None
+    kept: np.ndarray | None = None  # which of the user's rows these are, if some were left out
+
+    def __len__(self) -> int:
+        return n_rows(self.columns)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.counts is None else self.counts
+
+    @property
+    def n_obs(self) -> float:
+        return len(self) if self.counts is None else float(self.counts.sum())
+
+    def to_rows(self, **options: Any) -> Rows:
+        return to_rows(self.columns, self.counts, **options)
+
+    def keep(self, mask: np.ndarray | None = None) -> "Dataset":
+        """The rows in `mask` whose count is not 0."""
+        if self.counts is not None:
+            mask = self.counts > 0 if mask is None else mask & (self.counts > 0)
+        if mask is None or mask.all():
+            return self
+        return Dataset(take(self.columns, mask), take(self.counts, mask), mask)
+
+    def in_users_rows(self, mask: np.ndarray) -> np.ndarray:
+        """A mask over these rows, as a mask over the user's."""
+        if self.kept is None:
+            return mask
+        spread = np.zeros_like(self.kept)
+        spread[self.kept] = mask
+        return spread
+
+    def merge_repeats(self) -> "Dataset":
+        """Each distinct row once, with its total count. The columns must be one-dimensional."""
+        keys = jax.tree.leaves(self.columns)
+        order = np.lexsort(keys) if len(keys) > 1 else np.argsort(keys[0])
+        differs = np.any([column[1:] != column[:-1] for column in take(keys, order)], axis=0)
+        first = np.flatnonzero(np.r_[True, differs])
+        return Dataset(take(self.columns, order[first]), np.add.reduceat(self.weights[order], first))
+
+    def sample(self, size: int, rng: np.random.Generator, certain: np.ndarray | None = None) -> "Dataset":
+        """At most `size` rows, weighted so that their sums estimate the whole data's.
+
+        The rows in `certain` are always included, each standing only for itself.
+        """
+        if size >= len(self):
+            return self
+        certain = np.zeros(0, int) if certain is None else np.unique(certain)
+        drawn = size - len(certain)
+        if self.counts is None:
+            others = np.setdiff1d(rng.choice(len(self), drawn, replace=False), certain)
+            share = np.ones(len(others))
+            own = np.ones(len(certain))
+        else:
+            # In proportion to the counts, or a few heavy rows would be missed.
+            picks = rng.choice(len(self), drawn, p=self.counts / self.counts.sum())
+            others, times = np.unique(picks[~np.isin(picks, certain)], return_counts=True)
+            share, own = times.astype(float), self.counts[certain]
+        weights = np.r_[own, share * (self.n_obs - own.sum()) / max(share.sum(), 1)]
+        return Dataset(take(self.columns, np.r_[certain, others]), weights)
+
+    def distinct_rows(self, enough: int) -> int:
+        """The number of distinct rows, counted no further than `enough`."""
+        seen: set[bytes] = set()
+        start, size = 0, 2 * enough
+        while start < len(self) and len(seen) < enough:
+            block = jax.tree.leaves(take(self.columns, slice(start, start + size)))
+            cells = np.column_stack([column.reshape(len(column), -1) for column in block]) + 0.0
+            changes = np.r_[True, (cells[1:] != cells[:-1]).any(axis=1)]
+            seen.update(row.tobytes() for row in np.unique(cells[changes], axis=0))
+            start, size = start + size, min(4 * size, max(2**16, size))
+        return min(len(seen), enough)

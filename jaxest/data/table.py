@@ -1,0 +1,121 @@
+"""Whatever the user passed as data, seen as one array or as named columns."""
+
+import numbers
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxest.errors import DataError, listing, name_rows
+
+
+class Table:
+    """Columns are converted when they are asked for, so the ones a model ignores may hold anything."""
+
+    def __init__(self, data: Any) -> None:
+        self.columns = _named_columns(data)
+        self.array = data if self.columns is None else None
+        if self.columns is None:
+            self.n_rows = _length(data, "The data")
+        else:
+            lengths = {name: _length(column, f"Column {name!r}") for name, column in self.columns.items()}
+            if len(set(lengths.values())) > 1:
+                sizes = listing([f"{name!r} has {length}" for name, length in lengths.items()])
+                raise DataError(f"The columns differ in length: {sizes} rows. Rows are the first axis.")
+            self.n_rows = next(iter(lengths.values()), 0)
+        if self.n_rows == 0:
+            raise DataError("The data are empty: there are no rows.")
+
+    def column(self, name: Hashable) -> Any:
+        if self.columns is None:
+            raise DataError(
+                f"Column {name!r} was asked for, but the data have no column names. Pass a table."
+            )
+        if name not in self.columns:
+            raise DataError(f"There is no column {name!r}. The columns are {quoted(self.columns)}.")
+        return self.columns[name]
+
+    def counts(self, counts: Any) -> np.ndarray | None:
+        """`counts=`, an array or a column name, as checked floats."""
+        if counts is None:
+            return None
+        values = numeric(self.column(counts) if isinstance(counts, str) else counts, "`counts`")
+        if values.shape not in [(self.n_rows,), (self.n_rows, 1)]:
+            raise DataError(
+                f"`counts` has shape {values.shape}; it needs one number for each of {self.n_rows} rows."
+            )
+        values = values.ravel().astype(float)
+        if (bad := ~np.isfinite(values) | (values < 0)).any():
+            raise DataError(f"`counts` is negative, infinite or missing in {name_rows(bad)}.")
+        if not values.any():
+            raise DataError("The data are empty: every count is 0.")
+        return values
+
+
+def quoted(names: Iterable[Hashable]) -> str:
+    return listing([repr(name) for name in names], most=20)
+
+
+def any_in_row(mask: np.ndarray) -> np.ndarray:
+    return mask.reshape(len(mask), -1).any(axis=1)
+
+
+def numeric(column: Any, label: str) -> np.ndarray:
+    """A boolean, integer or float array, with NaN for empty cells. Arrays are not copied or widened."""
+    if isinstance(column, np.ma.MaskedArray):
+        column = column.astype(float if column.dtype.kind in "biuf" else object).filled(np.nan)
+    try:
+        values = np.asarray(column)
+        if values.dtype == object and values.ndim == 1 and np.ndim(values[0]) > 0:
+            values = np.array([np.asarray(cell) for cell in values])
+    except ValueError as error:
+        raise DataError(f"{label} has rows of different lengths.") from error
+    if values.dtype.kind in "OUS":
+        return _from_objects(np.asarray(column, dtype=object) if values.dtype != object else values, label)
+    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
+        raise DataError(f"{label} has type {values.dtype}, but real numbers are needed. Convert it first.")
+    is_plain = values.dtype.isnative and values.dtype.itemsize <= 8 and values.dtype.kind != "V"
+    return values if is_plain else values.astype(float)
+
+
+def _from_objects(cells: np.ndarray, label: str) -> np.ndarray:
+    import pandas as pd
+
+    def is_real(cell: object) -> bool:
+        return isinstance(cell, numbers.Number | np.bool_) and not isinstance(cell, complex)
+
+    empty = pd.isna(cells)
+    if (bad := ~(empty | np.vectorize(is_real, otypes=[bool])(cells))).any():
+        raise DataError(
+            f"{label} holds {cells[bad][0]!r} where a number belongs, in {name_rows(any_in_row(bad))}."
+        )
+    return np.where(empty, np.nan, cells).astype(float)
+
+
+def _named_columns(data: Any) -> dict[Hashable, Any] | None:
+    if isinstance(data, Mapping):
+        return dict(data)
+    if isinstance(data, np.ndarray):
+        names = data.dtype.names
+    else:
+        names = getattr(data, "column_names", getattr(data, "columns", None))
+    if names is None:
+        return None
+    names = list(names)
+    if len(set(names)) < len(names):
+        repeated = {name for name in names if names.count(name) > 1}
+        raise DataError(f"More than one column is named {quoted(repeated)}. Give each its own name.")
+    return {name: data[name] for name in names}
+
+
+def _length(column: Any, label: str) -> int:
+    if (
+        isinstance(column, str | bytes | set)
+        or not hasattr(column, "__len__")
+        or getattr(column, "ndim", 1) == 0
+    ):
+        raise DataError(
+            f"{label} must be an array, list, dict or table with rows on the first axis; "
+            f"got {type(column).__name__}."
+        )
+    return len(column)

@@ -1,0 +1,36 @@
+"""The exceptions and the warning that jaxest raises."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+class DataError(ValueError):
+    """The data cannot be fitted. The message names the rows or columns."""
+
+
+class ModelError(ValueError):
+    """The model, or the way it was called, is wrong. The message names the slot or shape."""
+
+
+class FitWarning(UserWarning):
+    """A fit ended without a regular maximum. The message names the parameters and what to do."""
+
+
+def listing(items: Sequence[object] | np.ndarray, most: int = 8) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
+def name_rows(mask: np.ndarray) -> str:
+    """The positions, counted from 0, at which `mask` is set."""
+    rows = np.flatnonzero(mask)
+    return f"row{'s' * (len(rows) > 1)} {listing(rows)}"
+
+
+def whole_number(value: object, name: str, least: int) -> int:
+    """`value` as an int, or a `ModelError` that names it."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ModelError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+    return int(value)

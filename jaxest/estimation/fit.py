@@ -1,0 +1,207 @@
+"""The result of a fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, cast
+
+import jax
+import numpy as np
+
+from jaxest.data.rows import each_row
+from jaxest.data.table import Table
+from jaxest.errors import ModelError, whole_number
+from jaxest.estimation.objective import Objective, row_logliks
+from jaxest.estimation.record import Record
+from jaxest.estimation.scalars import Scalars
+from jaxest.estimation.standard_errors import StandardErrors
+from jaxest.estimation.summary import summarise
+from jaxest.estimation.verdict import CONVERGED
+from jaxest.latent.likelihood import MixtureLikelihood, responsibilities
+from jaxest.models.likelihood import Estimable, Likelihood
+from jaxest.numerics.precision import jit, require_x64
+from jaxest.numerics.trees import Array, Params, take
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Estimates, their errors, and the verdict on them.
+
+    Attributes
+    ----------
+    params : dict
+        The estimates, fixed slots included, as NumPy values.
+    loglik : float
+        The total log-likelihood, with all constants.
+    log_posterior : float or None
+        For a MAP fit, `loglik` plus the log prior.
+    n_params, n_obs, n_iter : int
+        Free parameters, the total count of rows used, and the winning start's iterations.
+    status : str
+        "ok", "boundary", "unidentified", "no_maximum", "degenerate" or "not_converged".
+    message : str
+        What the status means here, and what to do.
+    flagged : list of str
+        The scalar parameters that the status is about.
+    method, response : str
+        The solver that was used, and the response's columns if they have names.
+
+    Examples
+    --------
+    >>> import jaxest as jx
+    >>> fit = jx.fit_mle(jx.Bernoulli(), [1, 0], counts=[70, 30])
+    >>> print(fit.status, round(fit.params["p"], 4), round(fit.se["p"], 4))
+    ok 0.7 0.0458
+    """
+
+    model: Estimable
+    params: Params
+    loglik: float
+    log_posterior: float | None
+    n_params: int
+    n_obs: float
+    n_iter: int
+    status: str
+    message: str
+    flagged: list[str]
+    method: str
+    response: str | None
+    _scalars: Scalars = field()
+    _errors: StandardErrors = field()
+    _record: Record = field()
+    _objective: Objective = field()  # holds its own copy of the rows
+    _read: Callable[[Table], tuple[Any, np.ndarray | None]] = field()
+
+    @property
+    def converged(self) -> bool:
+        return self.status in CONVERGED
+
+    @property
+    def aic(self) -> float | None:
+        """Akaike's criterion; lower is better. None for a MAP fit."""
+        return self._penalised(2.0)
+
+    @property
+    def bic(self) -> float | None:
+        """Schwarz's criterion; lower is better. None for a MAP fit."""
+        return self._penalised(float(np.log(self.n_obs)))
+
+    @property
+    def names(self) -> list[str]:
+        """The estimated scalars, in the order of `cov`'s rows."""
+        return list(self._scalars.names)
+
+    @cached_property
+    def se(self) -> Params:
+        """Standard errors from the observed information, shaped like `params`: 0 if fixed, NaN if flagged."""
+        return frozen(self._scalars.unflatten(self._errors.se))
+
+    @property
+    def cov(self) -> np.ndarray:
+        """The covariance of the scalars in `names`."""
+        return self._errors.cov
+
+    @property
+    def restarts(self) -> "pd.DataFrame":
+        """One row per start: its kind, log-likelihood, status, and the rows that it last ran on."""
+        return self._record.restarts()
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """The winning start's log-likelihood and, for small models, parameters, from iteration 0."""
+        return self._record.history(self._scalars, self.log_posterior is not None)
+
+    def conf_int(self, level: float = 0.95) -> Params:
+        """Wald intervals, cut off at each parameter's bounds, with (low, high) on a new last axis."""
+        if not 0 < level < 1:
+            raise ModelError(f"`level` must be between 0 and 1, as in 0.95, but is {level!r}.")
+        z = NormalDist().inv_cdf(0.5 + level / 2)
+        constraints = self._likelihood.space.constraints
+        return {
+            name: np.stack(
+                [np.clip(value + side * self.se[name], *constraints[name].bounds) for side in (-z, z)], -1
+            )
+            for name, value in self.params.items()
+        }
+
+    def table(self, level: float = 0.95) -> "pd.DataFrame":
+        """A row for each scalar parameter: `estimate`, `se`, and the interval's `low` and `high`."""
+        intervals = self.conf_int(level)
+        low, high = ({name: ends[..., side] for name, ends in intervals.items()} for side in (0, 1))
+        return self._tabulate({"estimate": self.params, "se": self.se, "low": low, "high": high})
+
+    def summary(self) -> str:
+        """The model, the verdict, the estimates and how the starts fared, as text."""
+        table = self.table() if self._errors.are_at_hand else self._tabulate({"estimate": self.params})
+        return summarise(self, table, self._scalars.names, self._errors.absence)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def log_prob(self, data: Any) -> np.ndarray:
+        """Each row's log-likelihood at the estimates; 0 where the response is missing."""
+        return self._by_row(data, partial(row_logliks, self._likelihood, self.params), 0.0)
+
+    def responsibilities(self, data: Any) -> np.ndarray:
+        """Each row's probability of each component, as (rows, k); the weights where the response is missing."""
+        if not self._likelihood.latent:
+            raise ModelError(f"{self.model} has no components. Responsibilities need a jx.Mixture.")
+        mixture = cast(MixtureLikelihood, self._likelihood)
+        return self._by_row(data, partial(responsibilities, mixture, self.params), self.params["weights"])
+
+    def classify(self, data: Any) -> np.ndarray:
+        """Each row's likeliest component."""
+        return self.responsibilities(data).argmax(axis=1)
+
+    def sample(self, n: int, *, seed: int) -> np.ndarray:
+        """`n` responses from the fitted model. Covariates are those of the rows used, in order and repeating."""
+        require_x64()
+        rows = self._objective.rows
+        ends = np.cumsum(np.asarray(rows.weights), dtype=float)
+        positions = (np.arange(whole_number(n, "`n`", 1)) + 0.5) % ends[-1]
+        columns = take(jax.tree.map(np.asarray, rows.columns), np.searchsorted(ends, positions))
+        draw = partial(
+            _draw, self._likelihood, self.params, jax.random.PRNGKey(whole_number(seed, "`seed`", 0))
+        )
+        return each_row(draw, (np.arange(n), columns), self._likelihood.width)
+
+    @property
+    def _likelihood(self) -> Likelihood:
+        return self._scalars.likelihood
+
+    def _penalised(self, per_parameter: float) -> float | None:
+        return per_parameter * self.n_params - 2 * self.loglik if self.log_posterior is None else None
+
+    def _tabulate(self, columns: dict[str, Params]) -> "pd.DataFrame":
+        import pandas as pd
+
+        names = list(self.params)
+        flat = {label: self._scalars.flatten(values, names) for label, values in columns.items()}
+        return pd.DataFrame(flat, index=self._scalars.names_of(names))
+
+    def _by_row(self, data: Any, function: Callable[[Any], np.ndarray], if_missing: Any) -> np.ndarray:
+        require_x64()
+        columns, present = self._read(Table(data))
+        values = function(columns)
+        if present is not None:
+            values[~present] = if_missing
+        return values
+
+
+def frozen(values: Params) -> Params:
+    """Read-only arrays, and NumPy scalars in place of 0-d ones."""
+    for value in values.values():
+        value.flags.writeable = False
+    return {name: value[()] for name, value in values.items()}
+
+
+@jit
+def _draw(likelihood: Likelihood, public: Params, key: Array, chunk: tuple[Array, Any]) -> Array:
+    params = likelihood.space.from_public(public)
+    return jax.vmap(
+        lambda i, row: likelihood.draw(params, jax.random.fold_in(key, i.astype(np.uint32)), row)
+    )(*chunk)

@@ -1,0 +1,109 @@
+"""A model's parameters as a flat list of named scalars, and what a verdict says of each."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.estimation.verdict import Verdict
+from jaxest.models.likelihood import Likelihood
+from jaxest.numerics.precision import jit
+from jaxest.numerics.trees import Array, Params
+
+NOTICEABLE = 1e-3  # of a standard error
+
+
+@dataclass(frozen=True)
+class Scalars:
+    """The estimated scalars, in the order declared. A covariance gives its lower triangle."""
+
+    likelihood: Likelihood
+    theta: np.ndarray
+
+    @cached_property
+    def params(self) -> Params:
+        values = _public(self.likelihood, self.theta)
+        return {name: np.array(values[name]) for name in self.likelihood.space.names}
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.names_of(self.likelihood.space.free)
+
+    def names_of(self, parameters: list[str]) -> list[str]:
+        constraints = self.likelihood.space.constraints
+        return [
+            f"{name}[{','.join(map(str, index))}]" if len(index) else name
+            for name in parameters
+            for index in np.argwhere(constraints[name].scalars())
+        ]
+
+    def flatten(self, values: Params, parameters: list[str]) -> np.ndarray:
+        constraints = self.likelihood.space.constraints
+        return np.concatenate(
+            [np.zeros(0), *(np.asarray(values[n])[constraints[n].scalars()] for n in parameters)]
+        )
+
+    def unflatten(self, flat: np.ndarray) -> Params:
+        """Shaped like the parameters, with 0 for whatever is fixed."""
+        space, start = self.likelihood.space, 0
+        shaped = {name: np.zeros(space.constraints[name].shape) for name in space.names}
+        for name, constraint, _ in space.blocks():
+            count = int(constraint.scalars().sum())
+            shaped[name][constraint.scalars()] = flat[start : start + count]
+            shaped[name], start = constraint.mirror(shaped[name]), start + count
+        return shaped
+
+    def along(self, directions: np.ndarray) -> np.ndarray:
+        """Each scalar's derivative along each row of `directions`."""
+        return np.asarray(_along(self.likelihood, self.theta, directions))
+
+    def concerned(self, verdict: Verdict) -> dict[str, np.ndarray]:
+        """For each status that the verdict found, which scalars it is about."""
+        if not verdict.directions:
+            return {}
+        errors = 0.0 if verdict.root is None else np.linalg.norm(self.along(verdict.root.T), axis=0)
+        changes = {status: np.abs(self.along(rows)) for status, rows in verdict.directions.items()}
+        # A vanishing gap between ordered values moves them little, so the most moved always count.
+        return {
+            status: (
+                (change > NOTICEABLE * errors)
+                | (
+                    (change >= 0.5 * change.max(1, keepdims=True))
+                    & (change > 0)
+                    & ~(change > NOTICEABLE * errors).any(1, keepdims=True)
+                )
+            ).any(axis=0)
+            for status, change in changes.items()
+        }
+
+    def at_edges(self, on_edge: np.ndarray) -> Params:
+        """The parameters, with these scalars moved the last hair's breadth to their bound."""
+        moved = self.unflatten(on_edge)
+        constraints = self.likelihood.space.constraints
+        return {
+            name: np.where(moved[name], constraints[name].nearest_edge(v), v)
+            for name, v in self.params.items()
+        }
+
+
+def public_values(likelihood: Likelihood, theta: Array) -> Params:
+    space = likelihood.space
+    return likelihood.relabel(space.to_public(space.constrain(theta)))
+
+
+def flat_values(likelihood: Likelihood, theta: Array) -> Array:
+    public = public_values(likelihood, theta)
+    return jnp.concatenate(
+        [public[name].ravel()[np.flatnonzero(c.scalars())] for name, c, _ in likelihood.space.blocks()]
+    )
+
+
+_public = jit(public_values)
+flat_values_of_each = jit(jax.vmap(flat_values, (None, 0)))
+
+
+@jit
+def _along(likelihood: Likelihood, theta: Array, directions: Array) -> Array:
+    return jax.vmap(lambda v: jax.jvp(lambda t: flat_values(likelihood, t), (theta,), (v,))[1])(directions)

@@ -1,0 +1,92 @@
+"""A fit's options, checked, and the solver that they ask for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxest.errors import ModelError, whole_number
+from jaxest.models.likelihood import Likelihood
+from jaxest.solvers.em import AcceleratedEm, PlainEm
+from jaxest.solvers.first_order import FirstOrder, lbfgs
+from jaxest.solvers.lane import Solver
+from jaxest.solvers.newton import Newton
+
+DEFAULT_TOL = 1e-6
+NEWTON_BY_DEFAULT = 256  # coordinates; beyond this, first-order steps are cheaper
+LARGEST_HESSIAN = 3000  # coordinates
+MOST_RESTARTS = 100_000
+METHOD_NAMES = {
+    "newton": "damped Newton",
+    "lbfgs": "L-BFGS",
+    "em": "EM",
+    "plain_em": "plain EM",
+    "hard_em": "hard EM",
+    "optax": "an optax optimiser",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    solver: Solver
+    inits: list[Mapping[str, Any]]
+    restarts: int | None
+    tol: float  # the gain that the verdict allows
+    max_iter: int
+    runs_out: bool  # `tol=0`: exactly `max_iter` iterations
+    seed: int
+
+    @classmethod
+    def of(
+        cls, likelihood: Likelihood, init: Any, restarts: Any, method: Any, tol: Any, max_iter: Any, seed: Any
+    ) -> "Settings":
+        inits = [] if init is None else list(init) if isinstance(init, list | tuple) else [init]
+        if (
+            restarts is not None
+            and not len(inits) <= whole_number(restarts, "`restarts`", 1) <= MOST_RESTARTS
+        ):
+            raise ModelError(
+                f"`restarts` is {restarts}, but must be from {len(inits) or 1} to {MOST_RESTARTS:,}."
+            )
+        if tol is not None and not (isinstance(tol, int | float | np.number) and 0 <= tol < np.inf):
+            raise ModelError(f"`tol` must be a number of at least 0, but is {tol!r}.")
+        if tol == 0 and max_iter is None:
+            raise ModelError("`tol=0` runs exactly `max_iter` iterations, so it needs `max_iter`.")
+        name, solver = _choose_solver(method, likelihood)
+        cap = 3000 if name == "newton" else 20_000
+        cap = cap if max_iter is None else whole_number(max_iter, "`max_iter`", 0)
+        restarts = restarts or len(inits) or None
+        return cls(
+            name, solver, inits, restarts, tol or DEFAULT_TOL, cap, tol == 0, whole_number(seed, "`seed`", 0)
+        )
+
+    @property
+    def is_textbook(self) -> bool:
+        """Whether every start runs on all rows to its own end, and the best is reported as it stands."""
+        return self.runs_out or self.method in ("plain_em", "hard_em")
+
+    @property
+    def may_subsample(self) -> bool:
+        return not self.is_textbook and self.method in ("em", "newton")
+
+
+def _choose_solver(method: Any, likelihood: Likelihood) -> tuple[str, Solver]:
+    size = likelihood.space.size
+    if hasattr(method, "init") and hasattr(method, "update"):
+        return "optax", FirstOrder(method)
+    names = ["auto", *list(METHOD_NAMES)[:-1]]
+    if not isinstance(method, str) or method not in names:
+        raise ModelError(f"`method` must be one of {names} or an optax optimiser, but is {method!r}.")
+    if method == "auto":
+        is_small = size <= NEWTON_BY_DEFAULT and not likelihood.latent
+        method = "newton" if is_small else "em" if likelihood.summed else "lbfgs"
+    elif method.endswith("em") and not likelihood.latent:
+        raise ModelError(f"method={method!r} needs a model with latent variables, such as jx.Mixture.")
+    if method == "newton" and size > LARGEST_HESSIAN:
+        raise ModelError(
+            f"Newton's method takes up to {LARGEST_HESSIAN:,} parameters; this model has {size:,}."
+        )
+    solvers = {"newton": Newton, "lbfgs": lbfgs, "em": AcceleratedEm, "plain_em": PlainEm, "hard_em": PlainEm}
+    return method, solvers[method]()  # type: ignore[operator]

@@ -1,0 +1,1 @@
+"""Built-in distributions, one to a file."""

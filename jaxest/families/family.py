@@ -1,0 +1,278 @@
+"""What a family of distributions provides, and what it can do once every slot is fixed."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ClassVar, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.data.table import Table
+from jaxest.errors import ModelError, whole_number
+from jaxest.families.binding import FamilyLikelihood, bind_components
+from jaxest.families.reader import Reader
+from jaxest.models.constraints import Constraint
+from jaxest.models.likelihood import Binding, Estimable, Request
+from jaxest.models.parameters import as_numbers, checked_value
+from jaxest.numerics.precision import jit, require_x64
+from jaxest.numerics.trees import Array, Params
+
+
+class Settle(Protocol):
+    def __call__(self, slot: str, estimates: Array, finish: Callable[[Array], Array] = ...) -> Array:
+        """The slot's value in each component, given each component's own estimate.
+
+        That is the fixed value if there is one. Otherwise it is `finish(estimates)`, after averaging
+        the estimates by component size if the slot is shared.
+        """
+
+
+class Family(Estimable):
+    """A distribution whose slots are each estimated (None), fixed (a number) or given a prior (a family).
+
+    A subclass supplies the abstract methods, as pure functions of working parameters. A `row` is a
+    dict that holds the response as "y".
+    """
+
+    support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    support_text: ClassVar[str] = "finite"
+    is_vector: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = False
+    slot_axes: ClassVar[dict[str, int]] = {}  # the rank of each slot that is not a scalar
+
+    def __init__(self, given: dict[str, Any], y: Any, option: str | None = None) -> None:
+        self.slots = tuple(given)
+        self.given = {slot: self._slot_value(slot, value) for slot, value in given.items()}
+        self.y = y
+        self.option = option  # a variant of the family that changes its formulas
+        self._check_fixed()
+
+    def __init_subclass__(cls) -> None:
+        """Families are pytrees of their fixed values. How to read a table is left behind, on the host."""
+
+        def rebuild(settings: tuple[Any, ...], children: Any) -> Family:
+            family = object.__new__(cls)
+            (family.slots, family.option), (family.given,) = settings, children
+            return family
+
+        jax.tree_util.register_pytree_node(cls, lambda f: ([f.given], (f.slots, f.option)), rebuild)
+
+    # What each family defines.
+
+    @abstractmethod
+    def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
+        """Each slot's set of values, for data of about this location and scale."""
+
+    @abstractmethod
+    def log_density(self, params: Params, row: Params) -> Array:
+        """Inside the support; broadcasts over leading axes."""
+
+    @abstractmethod
+    def draw(self, params: Params, key: Array, row: Params) -> Array:
+        """One draw; broadcasts over the parameters' leading axes."""
+
+    @abstractmethod
+    def statistics(self, rows: Params, origin: Array) -> Array:
+        """Sufficient statistics as (features, rows), the first being 1. `rows` has rows on its last axis."""
+
+    @abstractmethod
+    def natural(self, params: Params, origin: Array) -> Array:
+        """Coefficients for which `natural @ statistics + log_base` is the log-density."""
+
+    @abstractmethod
+    def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
+        """Parameters from mean statistics, both with a leading axis of components."""
+
+    @abstractmethod
+    def scipy(self, params: Params) -> Any:
+        """The same distribution from `scipy.stats`, for its mean, cdf and quantiles. `params` are public."""
+
+    @abstractmethod
+    def mode_of(self, params: Params) -> Array:
+        """`params` are public."""
+
+    # What a family may redefine.
+
+    def n_statistics(self, d: int) -> int:
+        return 3
+
+    def summed_statistics(self, rows: Params, origin: Array, weights: Array) -> Array:
+        return jnp.sum(self.statistics(rows, origin) * weights, axis=-1)
+
+    def log_base(self, rows: Params) -> Array:
+        return 0.0
+
+    def rough_slots(self, shared: Collection[str]) -> Collection[str]:
+        """The slots for which `estimate` is only a guess, to be improved numerically."""
+        return ()
+
+    def in_support(self, row: Params) -> Array:
+        return (row["y"] > self.support[0]) & (row["y"] < self.support[1])
+
+    def can_collapse(self, free: Collection[str]) -> bool:
+        """Whether estimating these slots lets the density narrow without limit."""
+        return False
+
+    def collapsed(self, params: Params) -> Array:
+        """Whether the density is as narrow as float64 can tell."""
+        return False
+
+    def spread(self, params: Params) -> np.ndarray:
+        """The response's covariance matrix. `params` are public."""
+        return np.atleast_2d(self.scipy(params).var())
+
+    def fewest_rows(self, d: int) -> float:
+        """A mixture component with a free width and fewer rows than this is a spike on chance points."""
+        return 2.5
+
+    def needs_full_rank(self) -> bool:
+        return False
+
+    def reader(self, table: Table, named: Sequence[str]) -> Reader:
+        return Reader.of(self, table, named)
+
+    def complete_row(self, y: Array) -> Params:
+        """A row for a response that comes without a table."""
+        return {"y": y}
+
+    def bind(self, table: Table, request: Request) -> Binding:
+        return bind_components(self, table, request, FamilyLikelihood.of)
+
+    @property
+    def has_prior(self) -> bool:
+        return any(isinstance(value, Family) for value in self.given.values())
+
+    @property
+    def fixed(self) -> Params:
+        return {s: v for s, v in self.given.items() if v is not None and not isinstance(v, Family)}
+
+    def __repr__(self) -> str:
+        values = [(slot, self.given[slot]) for slot in self.slots if self.given[slot] is not None]
+        shown = [f"{slot}={_short(value)}" for slot, value in values]
+        return f"{type(self).__name__}({', '.join([*shown, *self._settings_shown()])})"
+
+    def _settings_shown(self) -> list[str]:
+        return []
+
+    # With every slot fixed, a family is a distribution.
+
+    def log_prob(self, x: Any) -> Array:
+        """The log-density at `x`, which is -inf outside the support. It can be traced by JAX."""
+        require_x64()
+        self._values()
+        x = x if _is_traced(x) else as_numbers(x, "`x`")
+        if self.is_vector and x.shape[-1:] != (self._dimension(),):
+            raise ModelError(
+                f"`x` has shape {x.shape}, but its last axis must have length {self._dimension()}."
+            )
+        return _unless_traced(_log_prob(self, self.complete_row(x)))
+
+    def sample(self, n: int, *, seed: int) -> np.ndarray:
+        """`n` independent draws, along a new first axis."""
+        require_x64()
+        self._values()
+        keys = jax.random.split(
+            jax.random.PRNGKey(whole_number(seed, "`seed`", 0)), whole_number(n, "`n`", 0)
+        )
+        return np.array(_sample(self, keys, self.complete_row(None)))
+
+    @property
+    def mean(self) -> Array:
+        mean = self.scipy(self._values()).mean
+        return mean() if callable(mean) else mean
+
+    @property
+    def mode(self) -> Array:
+        return np.asarray(self.mode_of(self._values()))[()]
+
+    def cdf(self, x: Any) -> Array:
+        return self.scipy(self._values()).cdf(x)
+
+    def quantile(self, q: Any) -> Array:
+        if self.is_vector:
+            raise ModelError(f"{type(self).__name__} has no quantiles, since its values are vectors.")
+        return np.maximum(self.scipy(self._values()).ppf(q), self.support[0])
+
+    def log_prior(self, value: Array) -> Array:
+        return jnp.sum(_log_prob(self, {"y": value}))
+
+    def check_as_prior(self, name: str, shape: tuple[int, ...]) -> None:
+        self._values(f"The prior on `{name}`, {self},")
+        if self.is_discrete:
+            raise ModelError(f"The prior on `{name}` is {self}, which is discrete. Use a continuous family.")
+        own = (*self.batch_shape(), *([self._dimension()] * self.is_vector))
+        pairs = list(zip(own[::-1], shape[::-1], strict=False))
+        if (
+            len(own) > len(shape)
+            or any(a not in (1, b) for a, b in pairs)
+            or (self.is_vector and own[-1] != shape[-1])
+        ):
+            raise ModelError(
+                f"The prior on `{name}` describes values of shape {own}, but `{name}` has shape {shape}."
+            )
+
+    def batch_shape(self) -> tuple[int, ...]:
+        shapes = (np.shape(v)[: max(np.ndim(v) - self.slot_axes.get(s, 0), 0)] for s, v in self.fixed.items())
+        return np.broadcast_shapes(*shapes)
+
+    def working_values(self) -> Params:
+        d = self._dimension()
+        constraints = self.constraints(np.zeros(d), np.ones(d))
+        return {slot: constraints[slot].from_public(value) for slot, value in self.fixed.items()}
+
+    def _values(self, subject: str | None = None) -> Params:
+        if missing := [slot for slot in self.slots if slot not in self.fixed]:
+            raise ModelError(f"{subject or self} must have every slot fixed for this, but {missing} are not.")
+        return self.fixed
+
+    def _dimension(self) -> int:
+        lengths = [np.shape(v)[-1] for s, v in self.fixed.items() if self.slot_axes.get(s) and np.ndim(v)]
+        return max(lengths, default=1)
+
+    def _slot_value(self, slot: str, value: Any) -> Any:
+        if isinstance(value, Family):
+            value._values(f"The prior on `{slot}`, {value},")
+        if value is None or isinstance(value, Family) or _is_traced(value):
+            return value
+        return as_numbers(value, f"{type(self).__name__}'s `{slot}`")
+
+    def _check_fixed(self) -> None:
+        d = self._dimension()
+        for slot, constraint in self.constraints(np.zeros(d), np.ones(d)).items():
+            if isinstance(value := self.given[slot], np.ndarray):
+                label = f"{type(self).__name__}'s `{slot}`"
+                if len(constraint.shape) == 2 and value.ndim < 2:
+                    raise ModelError(f"{label} has shape {value.shape}, but must be a matrix.")
+                for length in reversed(value.shape[: max(value.ndim - len(constraint.shape), 0)]):
+                    constraint = constraint.stacked(length)
+                checked_value(value, constraint, label)
+
+
+@jit
+def _log_prob(family: Family, row: Params) -> Array:
+    inside = family.in_support(row)
+    inside = jnp.all(inside, axis=-1) if family.is_vector else inside
+    missing = jnp.isnan(row["y"]).any(axis=-1) if family.is_vector else jnp.isnan(row["y"])
+    return jnp.where(inside | missing, family.log_density(family.working_values(), row), -jnp.inf)
+
+
+@jit
+def _sample(family: Family, keys: Array, row: Params) -> Array:
+    return jax.vmap(lambda key: family.draw(family.working_values(), key, row))(keys)
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def _unless_traced(value: Array) -> Array:
+    return value if _is_traced(value) else np.array(value)[()]
+
+
+def _short(value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    if value.size > 6:
+        return f"<{' x '.join(map(str, value.shape))}>"
+    return " ".join(np.array2string(value, separator=", ", formatter={"all": "{:g}".format}).split())

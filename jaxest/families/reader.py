@@ -1,0 +1,80 @@
+"""Reading a family's rows from a table, and checking them against its support."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxest.data.response import Response
+from jaxest.data.table import Table
+from jaxest.errors import DataError, name_rows
+from jaxest.numerics.trees import Params
+
+if TYPE_CHECKING:
+    from jaxest.families.family import Family
+
+
+@dataclass
+class Reader:
+    family: "Family"
+    response: Response
+    width: int | None = None  # the number of response columns, once the training data have been read
+    levels: list[Any] | None = None  # the labels that the response's codes stand for
+
+    @classmethod
+    def of(cls, family: "Family", table: Table, named: Sequence[str]) -> "Reader":
+        return cls(family, Response.choose(table, family.y, named))
+
+    def __call__(self, table: Table) -> tuple[Params, np.ndarray | None]:
+        """The rows, and which of them have a response (None if all do)."""
+        y = self.values(table)
+        self._check_width(y)
+        present = self._present(y)
+        row = {"y": y if self.family.is_vector else y[:, 0], **self.covariates(table, present)}
+        if np.isfinite(self.family.support).any():
+            outside = ~self.family.in_support(row) & (True if present is None else present)
+            if outside.any():
+                raise DataError(
+                    f"{type(self.family).__name__} needs values that are {self.family.support_text}, but found "
+                    f"{row['y'][outside][0]:g} in {name_rows(outside)} of {self.response.label}."
+                )
+        return row, present
+
+    def values(self, table: Table) -> np.ndarray:
+        return self.response.matrix(table)
+
+    def covariates(self, table: Table, present: np.ndarray | None) -> Params:
+        return {}
+
+    def _check_width(self, y: np.ndarray) -> None:
+        width = y.shape[1]
+        if width > 1 and not self.family.is_vector:
+            raise DataError(
+                f"{type(self.family).__name__} describes one column, but got {width}: {self.response.label}. "
+                "Pass one column or name it with `y=`; for real vectors, use MultivariateNormal."
+            )
+        if self.width not in (None, width):
+            raise DataError(
+                f"The model was fitted to {self.width} columns, but these data have shape {y.shape}."
+            )
+        self.width = width
+
+    def _present(self, y: np.ndarray) -> np.ndarray | None:
+        with np.errstate(all="ignore"):
+            if y.dtype.kind != "f" or np.isfinite(y.sum()):
+                return None
+        if (infinite := np.isinf(y)).any():
+            column = int(infinite.any(axis=0).argmax())
+            where = f"{name_rows(infinite[:, column])} of {self.response.label_of(column, y.shape[1])}"
+            raise DataError(
+                f"There are infinite values in {where}. Remove them, or mark them missing with NaN."
+            )
+        empty = np.isnan(y)
+        present = ~empty.all(axis=1)
+        if (partial := empty.any(axis=1) & present).any():
+            raise DataError(
+                f"Some cells, but not all, are missing in {name_rows(partial)} of {self.response.label}. "
+                f"{type(self.family).__name__} needs whole rows: drop these or fill them in."
+            )
+        return present

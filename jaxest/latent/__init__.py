@@ -1,0 +1,1 @@
+"""Models with latent variables, their E steps and their starts."""

@@ -1,0 +1,198 @@
+"""A mixture's E and M steps, as pure functions of one start.
+
+The log-density of every component is linear in the same statistics T(x). So the scores of all
+components are `natural @ T` and the new statistics are `responsibilities @ T.T`; under `vmap` the
+starts become more rows of those two products, and share one T.
+
+Expanding the square about one origin cancels when a component lies many of its own widths away.
+`centred()` takes each component's statistics about its own location, at k times the cost of T.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+
+from jaxest.data.dataset import Dataset
+from jaxest.data.rows import each_row, weighted_sum
+from jaxest.families.binding import estimate_components, rows_last
+from jaxest.families.family import Family
+from jaxest.latent.spikes import find_spikes
+from jaxest.models.likelihood import SummedLikelihood
+from jaxest.models.space import Space
+from jaxest.numerics.precision import jit
+from jaxest.numerics.trees import Array, Params, pytree, static
+
+# Terms this large in a log-density of order 1 leave it ten digits.
+LARGEST_TERMS = 1e6
+
+
+@pytree
+class MixtureLikelihood(SummedLikelihood):
+    space: Space
+    family: Family
+    center: Array
+    k: int = static()
+    shared: tuple[str, ...] = static()
+    exchangeable: bool = static()  # whether components are reported in sorted order
+    is_centred: bool = static(default=False)
+    is_hard: bool = static(default=False)  # gives each row wholly to its likeliest component
+    latent = True
+
+    @property
+    def n_statistics(self) -> int:
+        return self.family.n_statistics(self.center.size)
+
+    @property
+    def width(self) -> int:
+        return self.k * (2 * self.center.size + 1 if self.is_centred else 1)
+
+    @property
+    def numerical_slots(self) -> list[str]:
+        return [slot for slot in self.space.free if slot in self.family.rough_slots(self.shared)]
+
+    def centred(self) -> Self:
+        return replace(self, is_centred="loc" in self.family.slots)
+
+    def components(self, params: Params) -> Params:
+        """Every slot with a leading axis k."""
+        return {
+            slot: jnp.broadcast_to(params[slot], (self.k, *params[slot].shape))
+            if slot in self.shared
+            else params[slot]
+            for slot in self.family.slots
+        }
+
+    def origins(self, params: Params) -> Array:
+        if self.is_centred:
+            return self.components(params)["loc"]
+        return jnp.broadcast_to(self.center, (self.k, *self.center.shape))
+
+    def natural(self, params: Params, origins: Array) -> Array:
+        natural = jax.vmap(self.family.natural)(self.components(params), origins)
+        return jnp.concatenate([natural[:, :1] + jnp.log(params["weights"])[:, None], natural[:, 1:]], axis=1)
+
+    def log_joint(self, params: Params, row: Any) -> Array:
+        """The log of each component's weight times its density at one row."""
+        return jnp.log(params["weights"]) + jax.vmap(self.family.log_density, (0, None))(
+            self.components(params), row
+        )
+
+    def log_density(self, params: Params, row: Any) -> Array:
+        return logsumexp(self.log_joint(params, row))
+
+    def draw(self, params: Params, key: Array, row: Any) -> Array:
+        which, key = jax.random.split(key)
+        label = jax.random.categorical(which, jnp.log(params["weights"]))
+        return self.family.draw(
+            {slot: value[label] for slot, value in self.components(params).items()}, key, row
+        )
+
+    def memberships(self, params: Params, chunk: Any, weights: Array = 1.0) -> tuple[Array, Array]:
+        """Each row's log-likelihood, and the responsibilities times `weights` as (k, rows)."""
+        if self.is_centred:
+            scores, base = jax.vmap(self.log_joint, (None, 0), 1)(params, chunk), 0.0
+        else:
+            rows = rows_last(chunk)
+            scores = self.natural(params, self.origins(params)) @ self.family.statistics(rows, self.center)
+            base = self.family.log_base(rows)
+        top = scores.max(axis=0)
+        if self.is_hard:
+            return top + base, (scores.argmax(axis=0) == jnp.arange(self.k)[:, None]) * weights
+        odds = jnp.exp(scores - top)
+        norm = odds.sum(axis=0)
+        return top + jnp.log(norm) + base, odds * (weights / norm)
+
+    def summed_statistics(self, chunk: Any, origins: Array, memberships: Array) -> Array:
+        if self.is_centred:
+            return jax.vmap(self.family.summed_statistics, (None, 0, 0))(
+                rows_last(chunk), origins, memberships
+            )
+        return memberships @ self.family.statistics(rows_last(chunk), self.center).T
+
+    def e_step(self, params: Params, chunk: Any, weights: Array) -> tuple[Array, Array]:
+        logliks, memberships = self.memberships(params, chunk, weights)
+        return weighted_sum(logliks, weights), self.summed_statistics(
+            chunk, self.origins(params), memberships
+        )
+
+    def log_densities(self, params: Params, chunk: Any) -> Array:
+        return self.memberships(params, chunk)[0]
+
+    def m_step(self, statistics: Array, origins: Array, held: Params) -> Params:
+        held = self.space.from_public(self.space.fixed) | held
+        slots = estimate_components(self.family, held, statistics, origins, self.shared)
+        weights = held.get("weights", statistics[:, 0] / statistics[:, 0].sum())
+        return {"weights": weights} | {slot: v[0] if slot in self.shared else v for slot, v in slots.items()}
+
+    def statistics_variance(self, params: Params, chunk: Any, weights: Array) -> Array:
+        responsibilities = self.memberships(params, chunk)[1]
+        own = jax.vmap(self.family.statistics, (None, 0))(rows_last(chunk), self.origins(params))
+        expected = own * (responsibilities * jnp.sqrt(weights))[:, None]
+        squares = jnp.einsum("kfn,kgn->kfg", expected, own * jnp.sqrt(weights))
+        flat = expected.reshape(-1, expected.shape[-1])
+        blocks = squares[:, :, None, :] * jnp.eye(self.k)[:, None, :, None]
+        return blocks.reshape(len(flat), len(flat)) - flat @ flat.T
+
+    def collapsed(self, params: Params) -> Array:
+        return self.family.can_collapse(self.space.free) and self.family.collapsed(self.components(params))
+
+    def needs_centring(self, statistics: Array, natural: Array) -> Array:
+        if self.is_centred or not self.centred().is_centred:
+            return False
+        return ~jnp.all(jnp.sum(jnp.abs(statistics * natural), axis=1) <= LARGEST_TERMS * statistics[:, 0])
+
+    def spikes(self, public: Params, data: Dataset) -> dict[int, str]:
+        if self.k == 1 or not self.family.can_collapse(
+            [slot for slot in self.space.free if slot not in self.shared]
+        ):
+            return {}
+        is_estimated = "weights" in self.space.free
+        shares = public["weights"] if is_estimated else self._shares(public, data)
+        return find_spikes(self.family, self._each_component(public), shares * data.n_obs, data)
+
+    def blame(self, public: Params, data: Dataset, names: list[str]) -> list[str]:
+        """Of the scalars in `names`, those of the components that have collapsed."""
+        culprits = [str(j) for j in self.spikes(public, data) or [self._narrowest(public)]]
+        parts = [name.replace("[", ",").rstrip("]").split(",") for name in names]
+        return [
+            name
+            for name, (slot, *index) in zip(names, parts, strict=True)
+            if slot in self.shared or index[0] in culprits
+        ]
+
+    def _narrowest(self, public: Params) -> int:
+        if not self.family.can_collapse(self.space.free):
+            return int(np.argmin(public["weights"]))
+        return int(
+            np.argmin([np.linalg.slogdet(self.family.spread(c))[1] for c in self._each_component(public)])
+        )
+
+    def _each_component(self, public: Params) -> list[Params]:
+        slots = self.family.slots
+        return [{s: public[s] if s in self.shared else public[s][j] for s in slots} for j in range(self.k)]
+
+    def _shares(self, public: Params, data: Dataset) -> Array:
+        return data.weights @ responsibilities(self, public, data.columns) / data.n_obs
+
+    def relabel(self, public: Params) -> Params:
+        if not self.exchangeable:
+            return public
+        own = [slot for slot in self.family.slots if slot not in self.shared] + ["weights"]
+        keys = [public[slot].reshape(self.k, -1)[:, 0] for slot in own]
+        order = jnp.lexsort(keys[::-1])
+        return public | {slot: public[slot][order] for slot in own}
+
+
+def responsibilities(likelihood: MixtureLikelihood, public: Params, columns: Any) -> Array:
+    """For host columns, each row's probability of each component, as (rows, k)."""
+    return each_row(partial(_responsibilities, likelihood, public), columns, likelihood.width)
+
+
+@jit
+def _responsibilities(likelihood: MixtureLikelihood, public: Params, chunk: Any) -> Array:
+    return likelihood.memberships(likelihood.space.from_public(public), chunk)[1].T

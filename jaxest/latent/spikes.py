@@ -1,0 +1,51 @@
+"""Telling a component that has closed in on a few chance points from a tight, real cluster.
+
+A mixture's likelihood is unbounded, and has local maxima at components that fit a few rows which
+happen to lie close together, or nearly in a plane. The more starts, the likelier that the highest
+maximum found is one of these.
+"""
+
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.families.binding import GLANCE
+from jaxest.families.family import Family
+from jaxest.numerics.trees import Params
+
+# Variances, in a component's thinnest direction, below which it counts as narrow.
+BESIDE_THE_DATA = 1e-4
+BESIDE_THE_COMPONENTS = 1e-2
+
+
+def well_populated(d: int) -> float:
+    """With this many rows, a component is real however narrow."""
+    return 10 + 5 * d
+
+
+def find_spikes(family: Family, components: list[Params], sizes: np.ndarray, data: Dataset) -> dict[int, str]:
+    y = data.columns["y"].reshape(len(data), -1)
+    d = y.shape[1]
+    spikes = {
+        int(j): f"holds only {sizes[j]:.1f} rows" for j in np.flatnonzero(sizes < family.fewest_rows(d))
+    }
+    doubtful = np.flatnonzero(sizes < well_populated(d))
+    if spikes or not doubtful.size:
+        return spikes
+    spreads = np.array([family.spread(component) for component in components])
+    within = np.tensordot(sizes / sizes.sum(), spreads, 1)
+    step = -(-len(y) // GLANCE)
+    overall = np.atleast_2d(np.cov(y[::step].T, aweights=data.weights[::step], ddof=0))
+    return {
+        int(j): f"is a spike on {sizes[j]:.1f} rows"
+        for j in doubtful
+        if _thinness(spreads[j], overall) < BESIDE_THE_DATA
+        and _thinness(spreads[j], within) < BESIDE_THE_COMPONENTS
+    }
+
+
+def _thinness(spread: np.ndarray, reference: np.ndarray) -> float:
+    """The least ratio, over directions, of the variance under `spread` to that under `reference`."""
+    sds = np.sqrt(np.diag(spread))
+    values, vectors = np.linalg.eigh(spread / np.outer(sds, sds))
+    whiten = vectors / np.sqrt(np.maximum(values, 1e-16)) / sds[:, None]
+    return 1 / max(np.linalg.eigvalsh(whiten.T @ reference @ whiten)[-1], 1e-300)

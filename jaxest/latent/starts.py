@@ -1,0 +1,209 @@
+"""Starts for a mixture, of several kinds, since starts of one kind can all make the same mistake.
+
+Every start is a matrix of memberships (k, rows) over a small sample, which the model's own M step
+turns into parameters. So nothing here depends on the family.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.data.rows import Rows, widen
+from jaxest.latent.likelihood import MixtureLikelihood, responsibilities
+from jaxest.numerics.precision import jit
+from jaxest.numerics.trees import Array, Params
+
+FRESH_KINDS = ("k-means++", "random rows", "k-means++", "neighbourhoods", "k-means++", "random partition")
+LLOYD_STEPS = 3
+
+
+class MixtureStarts:
+    def __init__(self, likelihood: MixtureLikelihood, sample: Dataset, rng: np.random.Generator) -> None:
+        self.likelihood, self.sample, self.rng = likelihood, sample, rng
+        self.k, self.n = likelihood.k, len(sample)
+        self.rows = sample.to_rows()
+        self.share = sample.weights / sample.weights.sum()
+        y = sample.columns["y"].reshape(self.n, -1).astype(float)
+        if "trials" in sample.columns:
+            y = y / np.maximum(sample.columns["trials"], 1)[:, None]
+        self.mean = self.share @ y
+        sds = np.sqrt(self.share @ (y - self.mean) ** 2)
+        self.sds = np.where(sds > 0, sds, 1.0)
+        self.points = (y - self.mean) / self.sds
+        self.squares = np.sum(self.points**2, axis=1)
+        fewest = (
+            likelihood.family.fewest_rows(y.shape[1])
+            if likelihood.family.can_collapse(likelihood.space.free)
+            else 1
+        )
+        self.fewest = min(int(np.ceil(fewest)), self.n)
+
+    def pooled(self) -> np.ndarray:
+        """Every component fitted to all the rows."""
+        return self._coordinates([np.ones((self.k, self.n))])[0]
+
+    def fresh(self, first: int, count: int) -> tuple[np.ndarray, list[str]]:
+        kinds = [FRESH_KINDS[i % len(FRESH_KINDS)] for i in range(first, first + count)]
+        makers = {
+            "k-means++": self._k_means,
+            "random rows": lambda: self._cells(self.points[self._random_rows(self.k)]),
+            "neighbourhoods": lambda: np.array(
+                [self._neighbourhood(row) for row in self._random_rows(self.k)]
+            ),
+            "random partition": self._random_partition,
+        }
+        return self._coordinates(makers[kind]() for kind in kinds), kinds
+
+    def complete(self, init: Params) -> np.ndarray:
+        """A user's start, with the parameters that it leaves out chosen to suit it."""
+        space = self.likelihood.space
+        given = space.locate(init)
+        if not np.isnan(given).any():
+            return given
+        if "loc" in init and "loc" not in self.likelihood.shared:
+            locs = space.values_at(np.nan_to_num(given))["loc"].reshape(self.k, -1)
+            rest = self._coordinates([self._cells((locs - self.mean) / self.sds)])[0]
+        else:
+            rest = np.where(space.mask(["weights"]), 0.0, self.fresh(0, 1)[0][0])
+        return np.where(np.isnan(given), rest, given)
+
+    def near(
+        self, model: MixtureLikelihood, best: Params, misfit: np.ndarray, count: int
+    ) -> tuple[np.ndarray, list[str]]:
+        """Starts that free one component of the `best` fit and spend it elsewhere.
+
+        `misfit` is minus the log-likelihood of each row of the sample under that fit.
+        """
+        current = np.nan_to_num(responsibilities(model, best, self.sample.columns).T, nan=1 / self.k)
+        products = (current * self.share) @ current.T
+        norms = np.sqrt(np.diag(products)) + 1e-150
+        overlap = np.triu(products / np.outer(norms, norms) + 1e-6, 1)
+        moves = ["poorly fitted rows", "split and merge", "new neighbourhood", "split and merge"]
+        moves += (
+            ["swap"]
+            * 2
+            * (
+                self.k > 1
+                and bool(self.likelihood.space.fixed or self.likelihood.space.priors)
+                and not self.likelihood.exchangeable
+            )
+        )
+        kinds = [moves[i % len(moves)] for i in range(count)]
+        starts = (
+            self._move(kind, current.copy(), overlap, misfit, is_first=i < len(moves))
+            for i, kind in enumerate(kinds)
+        )
+        return self._coordinates(starts), kinds
+
+    def _move(
+        self, kind: str, members: np.ndarray, overlap: np.ndarray, misfit: np.ndarray, is_first: bool
+    ) -> np.ndarray:
+        if kind == "swap":
+            pair = self.rng.choice(self.k, 2, replace=False)
+            members[pair] = members[pair[::-1]]
+            return members
+        odds = overlap.ravel() ** (4 if is_first else self.rng.choice([0.25, 1.0]))
+        kept, freed = self.rng.permutation(divmod(self.rng.choice(odds.size, p=odds / odds.sum()), self.k))
+        members[kept] += members[freed]
+        members[freed] = 0
+        if kind == "split and merge":
+            odds = (members @ self.share) * np.where(np.arange(self.k) == kept, 0.3, 1.0)
+            taken = self._split(members[self.rng.choice(self.k, p=odds / odds.sum())])
+        elif kind == "new neighbourhood":
+            taken = self._neighbourhood(self._random_rows(1)[0])
+        else:
+            worst = np.argsort(-misfit)[int(np.exp(self.rng.uniform(0, np.log(min(self.n, 64))))) - 1]
+            taken = self._neighbourhood(worst, most=4 * self.fewest)
+        members *= 1 - 0.999 * taken
+        members[freed] = taken
+        return members
+
+    def _split(self, member: np.ndarray) -> np.ndarray:
+        """Part of a component: one side of a direction in which it is wide, or its core."""
+        weights = member * self.share / (member @ self.share)
+        offsets = self.points - weights @ self.points
+        if self.rng.random() < 0.25:
+            position, cut = np.sum(offsets**2, axis=1), self.rng.uniform(0.15, 0.6)
+        else:
+            position, cut = offsets @ self.rng.normal(size=offsets.shape[1]), self.rng.uniform(0.3, 0.7)
+            for _ in range(self.rng.integers(1, 8)):  # power iteration towards the widest direction
+                position = offsets @ ((weights * position / (np.abs(position).max() + 1e-300)) @ offsets)
+        return member * (position <= np.quantile(position, cut, weights=weights, method="inverted_cdf"))
+
+    def _k_means(self) -> np.ndarray:
+        """Greedy k-means++ seeding, then a few of Lloyd's steps."""
+        chosen = list(self._random_rows(1))
+        nearest = self._distances(self.points[chosen])[0]
+        for _ in range(1, self.k):
+            odds = np.cumsum(nearest * self.share + 1e-300)
+            trials = np.searchsorted(odds, self.rng.random(2 + int(np.log(self.k))) * odds[-1])
+            closer = np.minimum(self._distances(self.points[trials]), nearest)
+            best = np.argmin(closer @ self.share)
+            chosen.append(trials[best])
+            nearest = closer[best]
+        centers = self.points[chosen]
+        for _ in range(LLOYD_STEPS):
+            cells = self._one_hot(self._distances(centers).argmin(axis=0)) * self.share
+            sizes = cells.sum(axis=1, keepdims=True)
+            centers = np.where(sizes > 0, cells @ self.points / np.maximum(sizes, 1e-300), centers)
+        return self._cells(centers)
+
+    def _cells(self, centers: np.ndarray) -> np.ndarray:
+        """Rows go to the nearest centre, and a centre with too few to fit also takes its nearest rows."""
+        distances = self._distances(centers)
+        members = self._one_hot(distances.argmin(axis=0))
+        for j in np.flatnonzero(members.sum(axis=1) < self.fewest):
+            members[j, np.argpartition(distances[j], self.fewest - 1)[: self.fewest]] = 1
+        return members
+
+    def _random_partition(self) -> np.ndarray:
+        """A few random rows each: with many, every component would start as the overall mean."""
+        members = np.zeros((self.k, self.n))
+        for member in members:
+            member[self.rng.choice(self.n, min(3 * self.fewest, -(-self.n // 2)), replace=False)] = 1
+        return members / self.share * self.share.min()
+
+    def _neighbourhood(self, row: int, most: int | None = None) -> np.ndarray:
+        most = max(most or self.n // self.k, self.fewest)
+        size = min(round(np.exp(self.rng.uniform(np.log(self.fewest), np.log(most)))), self.n)
+        distances = np.sum((self.points - self.points[row]) ** 2, axis=1)
+        member = np.zeros(self.n)
+        member[np.argpartition(distances, size - 1)[:size]] = 1
+        return member
+
+    def _random_rows(self, count: int) -> np.ndarray:
+        return self.rng.choice(self.n, count, replace=count > self.n, p=self.share)
+
+    def _distances(self, centers: np.ndarray) -> np.ndarray:
+        squares = (-2 * centers) @ self.points.T
+        squares += self.squares
+        squares += np.sum(centers**2, axis=1)[:, None]
+        return np.maximum(squares, 0, out=squares)
+
+    def _one_hot(self, labels: np.ndarray) -> np.ndarray:
+        return (labels == np.arange(self.k)[:, None]).astype(float)
+
+    def _coordinates(self, starts: Any) -> np.ndarray:
+        thetas = []
+        for members in starts:
+            if self.likelihood.family.is_discrete:
+                # A probability of exactly 0 or 1 is a fixed point of EM, so blend in a little of all rows.
+                members = members + 0.02 * np.maximum(members @ self.share, self.share.min())[:, None]
+            padded = np.zeros((self.k, len(self.rows.weights)))
+            padded[:, : self.n] = members
+            thetas.append(np.asarray(_from_memberships(self.likelihood, self.rows, padded)))
+        return np.array(thetas)
+
+
+@jit
+def _from_memberships(likelihood: MixtureLikelihood, rows: Rows, members: Array) -> Array:
+    chunk, members = widen(rows.columns), members * rows.weights
+    likelihood = likelihood.centred()
+    origins = jnp.broadcast_to(likelihood.center, (likelihood.k, *likelihood.center.shape))
+    if likelihood.is_centred:
+        origins = jnp.tensordot(members / members.sum(axis=1, keepdims=True), chunk["y"], 1)
+    params = likelihood.m_step(likelihood.summed_statistics(chunk, origins, members), origins, {})
+    # What the rows cannot determine starts at the data's own location and scale.
+    return jnp.nan_to_num(likelihood.space.unconstrain(params), nan=0.0, posinf=0.0, neginf=0.0)

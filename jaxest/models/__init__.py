@@ -1,0 +1,1 @@
+"""Parameters, the protocol that every model follows, and user-written models."""

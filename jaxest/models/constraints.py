@@ -1,0 +1,200 @@
+"""Maps between a parameter's set of values and unconstrained coordinates.
+
+Solvers move in the coordinates. Models compute with a *working* form of the value, which is the
+public one except for a covariance kept as its root. Any leading axes of `shape` are a batch.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.numerics.trees import Array, pytree, static
+
+# Beyond these, a probability would round to exactly 0 or 1, where densities have no derivative.
+LARGEST_LOGIT = 33.0
+SMALLEST_LOG = -300.0
+
+
+class Constraint(ABC):
+    shape: tuple[int, ...]  # of the public value
+
+    @property
+    def size(self) -> int:
+        """The number of coordinates."""
+        return math.prod(self.shape)
+
+    @property
+    @abstractmethod
+    def requirement(self) -> str:
+        """What a value must be, in words."""
+
+    @abstractmethod
+    def constrain(self, theta: Array) -> Array:
+        """A flat vector of coordinates to the working form."""
+
+    @abstractmethod
+    def unconstrain(self, value: Array) -> Array:
+        """The working form to coordinates, in any shape."""
+
+    @abstractmethod
+    def contains(self, value: np.ndarray) -> bool:
+        """Whether a public value is allowed."""
+
+    @abstractmethod
+    def logarithmic(self) -> np.ndarray:
+        """Which coordinates are logs or logits, so that a step of 1 is moderate in any units."""
+
+    def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
+        """For each coordinate, whether going on for ever in `direction` ends at a finite value."""
+        return self.logarithmic() & (direction < 0)
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        """The least and the most that each entry of the public value can be."""
+        return -np.inf, np.inf
+
+    def nearest_edge(self, value: np.ndarray) -> np.ndarray:
+        return value
+
+    def to_public(self, value: Array) -> Array:
+        return value
+
+    def from_public(self, value: Array) -> Array:
+        return value
+
+    def scalars(self) -> np.ndarray:
+        """The entries of the public value that a table lists."""
+        return np.ones(self.shape, bool)
+
+    def mirror(self, listed: np.ndarray) -> np.ndarray:
+        """Copy the entries in `scalars()` to those that always equal them."""
+        return listed
+
+    def stacked(self, k: int) -> Self:
+        return replace(self, shape=(k, *self.shape))  # type: ignore[type-var]
+
+
+@pytree
+class Bounded(Constraint):
+    """Each entry lies between `low` and `high`; None leaves that side open-ended."""
+
+    shape: tuple[int, ...] = static(default=())
+    low: Array | None = None
+    high: Array | None = None
+    center: Array = 0.0  # with `unit`, brings the coordinates to the data's location and scale
+    unit: Array = 1.0
+    closed: bool = static(default=False)  # whether the bounds themselves are allowed
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+
+    @property
+    def requirement(self) -> str:
+        if self.low is None:
+            return "finite" if self.high is None else f"below {self.high}"
+        if self.high is None:
+            return f"at least {self.low}" if self.closed else f"above {self.low}"
+        return f"between {self.low} and {self.high}"
+
+    def within(self, low: float, high: float) -> "Bounded":
+        """The part of this set that lies between `low` and `high`."""
+        low, high = np.maximum(self.bounds[0], low), np.minimum(self.bounds[1], high)
+        return replace(
+            self, low=None if np.isinf(low).all() else low, high=None if np.isinf(high).all() else high
+        )
+
+    def constrain(self, theta: Array) -> Array:
+        theta = theta.reshape(self.shape)
+        if self.low is None:
+            return (
+                self.center + self.unit * theta
+                if self.high is None
+                else self.high - self.unit * jnp.exp(theta)
+            )
+        if self.high is None:
+            return self.low + self.unit * jnp.exp(theta)
+        # Not jax.nn.sigmoid: its derivative, p (1 - p), has lost its digits by the time p is near 1.
+        return self.low + (self.high - self.low) / (1 + jnp.exp(-jnp.maximum(theta, SMALLEST_LOG)))
+
+    def unconstrain(self, value: Array) -> Array:
+        if self.low is None and self.high is None:
+            return (value - self.center) / self.unit
+        if self.low is not None and self.high is not None:
+            return jnp.clip(jnp.log((value - self.low) / (self.high - value)), -LARGEST_LOGIT, LARGEST_LOGIT)
+        theta = jnp.log((self.high - value if self.low is None else value - self.low) / self.unit)
+        return jnp.where(theta == -jnp.inf, -LARGEST_LOGIT, theta) if self.closed else theta
+
+    def contains(self, value: np.ndarray) -> bool:
+        low, high = self.bounds
+        inside = (value >= low) & (value <= high) if self.closed else (value > low) & (value < high)
+        return bool(np.all(inside & np.isfinite(value)))
+
+    def logarithmic(self) -> np.ndarray:
+        return np.full(self.size, self.low is not None or self.high is not None)
+
+    def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
+        return super().reaches_edge(direction) | (self.low is not None and self.high is not None)
+
+    def nearest_edge(self, value: np.ndarray) -> np.ndarray:
+        low, high = self.bounds
+        return np.where(value - low < high - value, low, high) if self.logarithmic().all() else value
+
+
+@pytree
+class Simplex(Constraint):
+    """The last axis is non-negative and sums to 1. Coordinates are log ratios to the last entry."""
+
+    shape: tuple[int, ...] = static()
+    requirement = "non-negative and sum to 1"
+    bounds = (0.0, 1.0)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape[:-1]) * (self.shape[-1] - 1)
+
+    def constrain(self, theta: Array) -> Array:
+        ratios = theta.reshape(*self.shape[:-1], self.shape[-1] - 1)
+        return jax.nn.softmax(jnp.concatenate([ratios, jnp.zeros((*self.shape[:-1], 1))], axis=-1))
+
+    def unconstrain(self, value: Array) -> Array:
+        logs = jnp.maximum(jnp.log(value), -LARGEST_LOGIT)
+        return logs[..., :-1] - logs[..., -1:]
+
+    def contains(self, value: np.ndarray) -> bool:
+        return bool(np.all(value >= 0) and np.allclose(value.sum(axis=-1), 1, rtol=0, atol=1e-6))
+
+    def logarithmic(self) -> np.ndarray:
+        return np.ones(self.size, bool)
+
+    def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
+        return self.logarithmic()
+
+    def nearest_edge(self, value: np.ndarray) -> np.ndarray:
+        return np.round(value)
+
+
+@pytree
+class Ordered(Constraint):
+    """The last axis increases. Coordinates are the first entry and the logs of the gaps."""
+
+    shape: tuple[int, ...] = static()
+    requirement = "finite and strictly increasing"
+
+    def constrain(self, theta: Array) -> Array:
+        theta = theta.reshape(self.shape)
+        return jnp.cumsum(jnp.concatenate([theta[..., :1], jnp.exp(theta[..., 1:])], axis=-1), axis=-1)
+
+    def unconstrain(self, value: Array) -> Array:
+        return jnp.concatenate([value[..., :1], jnp.log(jnp.diff(value, axis=-1))], axis=-1)
+
+    def contains(self, value: np.ndarray) -> bool:
+        return bool(np.isfinite(value).all() and (np.diff(value, axis=-1) > 0).all())
+
+    def logarithmic(self) -> np.ndarray:
+        return np.broadcast_to(np.arange(self.shape[-1]) > 0, self.shape).ravel()

@@ -1,0 +1,130 @@
+"""The protocol between models and estimators.
+
+An `Estimable` is what the user writes. Binding it to data gives a `Likelihood`: a pytree of pure
+functions of one start's parameters, in their working form.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.data.rows import weighted_sum
+from jaxest.data.table import Table
+from jaxest.models.space import Space
+from jaxest.numerics.trees import Array, Params
+
+
+class Likelihood(ABC):
+    space: Space
+    summed: ClassVar[bool] = False  # declares the methods of `SummedLikelihood`
+    latent: ClassVar[bool] = False  # declares those of `jaxest.latent.MixtureLikelihood`
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """Roughly how many numbers the model holds for each row."""
+
+    @abstractmethod
+    def log_density(self, params: Params, row: Any) -> Array:
+        """One row's log-likelihood, with all constants."""
+
+    @abstractmethod
+    def draw(self, params: Params, key: Array, row: Any) -> Array:
+        """One row's response."""
+
+    def log_prior(self, params: Params) -> Array:
+        return self.space.log_prior(params)
+
+    def log_densities(self, params: Params, chunk: Any) -> Array:
+        return jax.vmap(self.log_density, (None, 0))(params, chunk)
+
+    def chunk_loglik(self, params: Params, chunk: Any, weights: Array) -> Array:
+        return weighted_sum(self.log_densities(params, chunk), weights)
+
+    def centred(self) -> Self:
+        """The same model on its most accurate arithmetic."""
+        return self
+
+    def relabel(self, public: Params) -> Params:
+        """The same model with its exchangeable parts in a standard order."""
+        return public
+
+    def spikes(self, public: Params, data: Dataset) -> dict[int, str]:
+        """The components that have closed in on a few of these rows, each with the evidence in words."""
+        return {}
+
+
+class SummedLikelihood(Likelihood):
+    """A model whose complete-data log-likelihood is `vdot(statistics, natural(params))` plus a constant."""
+
+    summed = True
+
+    @property
+    @abstractmethod
+    def numerical_slots(self) -> list[str]:
+        """The free parameters for which `m_step` is only a rough guess, priors aside."""
+
+    @abstractmethod
+    def e_step(self, params: Params, chunk: Any, weights: Array) -> tuple[Array, Array]:
+        """A chunk's log-likelihood and expected statistics, taken about `origins(params)`."""
+
+    @abstractmethod
+    def origins(self, params: Params) -> Array:
+        """The points that the statistics are centred on."""
+
+    @abstractmethod
+    def natural(self, params: Params, origins: Array) -> Array:
+        """The coefficients of the statistics."""
+
+    @abstractmethod
+    def m_step(self, statistics: Array, origins: Array, held: Params) -> Params:
+        """The parameters that best fit the statistics, given the `held` ones."""
+
+    def statistics_variance(self, params: Params, chunk: Any, weights: Array) -> Array | None:
+        """The covariance of the flattened statistics given the data; None if nothing is latent."""
+        return None
+
+    def collapsed(self, params: Params) -> Array:
+        """Whether a density has become a spike, as far as float64 can tell."""
+        return False
+
+    def needs_centring(self, statistics: Array, natural: Array) -> Array:
+        """Whether rounding in the statistics calls for `centred()`."""
+        return False
+
+
+@dataclass(frozen=True)
+class Binding:
+    likelihood: Likelihood
+    data: Dataset  # the rows used
+    read: Callable[[Table], tuple[Any, np.ndarray | None]]  # new data's columns, and which rows are present
+    response: str | None  # what to call it in a summary
+    discrete: bool = False  # whether rows repeat enough to be worth merging
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller wants of a model."""
+
+    counts: np.ndarray | None
+    named: Sequence[str]  # the columns that the call uses for something other than the response
+    use_priors: bool
+    fitting: bool  # whether to refuse data from which nothing can be estimated
+
+
+class Estimable(ABC):
+    init: Mapping[str, Any] = MappingProxyType({})  # starting values that the model itself declares
+
+    @property
+    @abstractmethod
+    def has_prior(self) -> bool: ...
+
+    @abstractmethod
+    def bind(self, table: Table, request: Request) -> Binding:
+        """Read and check the data."""

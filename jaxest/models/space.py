@@ -1,0 +1,132 @@
+"""All of a model's parameters as one flat vector of unconstrained coordinates, `theta`."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.errors import ModelError
+from jaxest.models.constraints import Bounded, Constraint
+from jaxest.models.parameters import Parameter, Prior, checked_value
+from jaxest.numerics.precision import jit
+from jaxest.numerics.trees import Array, Params, pytree, static
+
+
+@pytree
+class Space:
+    constraints: dict[str, Constraint]
+    fixed: Params  # public values
+    priors: dict[str, Prior]
+    names: tuple[str, ...] = static()  # in the order declared, which a pytree's dict does not keep
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Parameter], fixed: Mapping[str, Any], use_priors: bool) -> "Space":
+        if not use_priors:
+            parameters = {name: Parameter(p.constraint) for name, p in parameters.items()}
+        constraints = {name: _supported_by_prior(name, parameter) for name, parameter in parameters.items()}
+        values = {name: checked_value(fixed[name], constraints[name], f"`{name}`") for name in fixed}
+        priors = {name: p.prior for name, p in parameters.items() if p.prior is not None}
+        return cls(constraints, values, priors, tuple(parameters))
+
+    @property
+    def free(self) -> list[str]:
+        return [name for name in self.names if name not in self.fixed]
+
+    @property
+    def size(self) -> int:
+        return sum(self.constraints[name].size for name in self.free)
+
+    def blocks(self) -> Iterator[tuple[str, Constraint, slice]]:
+        """Each free parameter, with its place in `theta`."""
+        start = 0
+        for name in self.free:
+            constraint = self.constraints[name]
+            yield name, constraint, slice(start, start + constraint.size)
+            start += constraint.size
+
+    def constrain(self, theta: Array) -> Params:
+        """The working form of every parameter, fixed ones included."""
+        return self.from_public(self.fixed) | {name: c.constrain(theta[at]) for name, c, at in self.blocks()}
+
+    def unconstrain(self, params: Params) -> Array:
+        """Coordinates of the given parameters, and 0 for the others."""
+        parts = [
+            c.unconstrain(params[name]) if name in params else jnp.zeros(c.size)
+            for name, c, _ in self.blocks()
+        ]
+        return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, parts)])
+
+    def to_public(self, params: Params) -> Params:
+        return {name: self.constraints[name].to_public(value) for name, value in params.items()} | self.fixed
+
+    def from_public(self, params: Params) -> Params:
+        return {name: self.constraints[name].from_public(value) for name, value in params.items()}
+
+    def log_prior(self, params: Params) -> Array:
+        public = {name: self.constraints[name].to_public(params[name]) for name in self.priors}
+        return sum((prior.log_prior(public[name]) for name, prior in self.priors.items()), jnp.zeros(()))
+
+    def mask(self, names: Collection[str]) -> np.ndarray:
+        """The coordinates that belong to these parameters."""
+        return np.array([name in names for name, c, _ in self.blocks() for _ in range(c.size)], bool)
+
+    def logarithmic(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, bool), *(c.logarithmic() for _, c, _ in self.blocks())])
+
+    def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
+        return np.concatenate([c.reaches_edge(direction[at]) for _, c, at in self.blocks()])
+
+    def locate(self, init: Any) -> np.ndarray:
+        """Coordinates of a user's start, with NaN for the parameters that it leaves out."""
+        if not isinstance(init, Mapping):
+            raise ModelError(
+                f"`init` must be a dict of parameter values or a list of them, but holds {init!r}."
+            )
+        if unknown := [name for name in init if name not in self.names]:
+            raise ModelError(f"`init` names {unknown}, but the model's parameters are {list(self.names)}.")
+        given = {
+            name: checked_value(init[name], self.constraints[name], f"The start for `{name}`")
+            for name in self.free
+            if name in init
+        }
+        theta = np.array(_coordinates(self, given)) if given else np.zeros(self.size)
+        for name, _, at in self.blocks():
+            if name not in given:
+                theta[at] = np.nan
+        return theta
+
+    def values_at(self, theta: np.ndarray) -> Params:
+        """Every parameter's public value, on the host."""
+        values = _values(self, theta)
+        return {name: np.array(values[name]) for name in self.names}
+
+    def shapes(self) -> Params:
+        return {name: jax.ShapeDtypeStruct(c.shape, np.float64) for name, c in self.constraints.items()}
+
+
+@jit
+def _values(space: Space, theta: Array) -> Params:
+    return space.to_public(space.constrain(theta))
+
+
+@jit
+def _coordinates(space: Space, public: Params) -> Array:
+    return space.unconstrain(space.from_public(public))
+
+
+def _supported_by_prior(name: str, parameter: Parameter) -> Constraint:
+    """The parameter's constraint, narrowed to where its prior has any density."""
+    constraint, prior = parameter.constraint, parameter.prior
+    if prior is None:
+        return constraint
+    if not isinstance(prior, Prior):
+        raise ModelError(f"The prior on `{name}` must be a family such as jx.Normal(0, 1), but is {prior!r}.")
+    prior.check_as_prior(name, constraint.shape)
+    if not isinstance(constraint, Bounded):
+        return constraint
+    narrowed = constraint.within(*prior.support)
+    if not np.all(narrowed.bounds[0] < narrowed.bounds[1]):
+        raise ModelError(f"The prior on `{name}` has no density where `{name}` is {constraint.requirement}.")
+    return narrowed

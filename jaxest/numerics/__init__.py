@@ -1,0 +1,1 @@
+"""Precision, pytrees and tracing: what every other layer assumes of JAX."""

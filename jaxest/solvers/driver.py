@@ -1,0 +1,124 @@
+"""The one loop: the host drives rounds of jitted steps over a batch of lanes.
+
+Between rounds the host is in charge, which gives progress and a prompt Ctrl-C. Rounds are timed,
+but lanes are regrouped only at fixed iteration counts, so results do not depend on the clock.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.numerics.precision import jit
+from jaxest.numerics.trees import Array, concatenate, put, select, take, to_host
+from jaxest.solvers.lane import Code, Lane, Solver
+
+LONGEST_ROUND = 64  # steps
+ROUND_SECONDS = 0.2
+MOST_RECORDED = 100  # coordinates; beyond this the history keeps only the log-likelihood
+
+
+class Trace(NamedTuple):
+    """Lanes' states after each step."""
+
+    moved: Array
+    n_iter: Array
+    value: Array
+    loglik: Array
+    theta: Array
+
+
+class Batch:
+    """Lanes on the host, and the history of their climbs."""
+
+    def __init__(self, solver: Solver, on_round: Callable[[], None] = lambda: None) -> None:
+        self.solver, self.on_round = solver, on_round
+        self.lanes: Any = None
+        self.careful = np.zeros(0, bool)
+        self._rounds: list[tuple[np.ndarray, int, Trace]] = []
+
+    def __len__(self) -> int:
+        return len(self.careful)
+
+    def add(self, lanes: Lane) -> np.ndarray:
+        self.lanes = lanes if self.lanes is None else concatenate([self.lanes, lanes])
+        self.careful = np.r_[self.careful, np.zeros(len(lanes.value), bool)]
+        return np.arange(len(self) - len(lanes.value), len(self))
+
+    def run(self, objective: Any, index: np.ndarray, until: int, tol: float, width: int) -> None:
+        """Step the lanes in `index`, `width` at a time, until each stops or has done `until` iterations."""
+        for careful in (False, True):
+            version = (objective.careful() if careful else objective).for_lanes(width)
+            chosen = index[self.careful[index] == careful]
+            chosen = chosen[_is_active(take(self.lanes._replace(memory=None), chosen), until)]
+            for start in range(0, len(chosen), width):
+                self._run_block(version, chosen[start : start + width], until, tol, width)
+            imprecise = chosen[self.lanes.code[chosen] == Code.IMPRECISE]
+            self.careful[imprecise], self.lanes.code[imprecise] = True, Code.FRESH
+
+    def history(self, lane: int) -> list[tuple[int, Trace]]:
+        """One lane's steps, in pieces, each with the number of rows that it ran on."""
+        pieces = []
+        for block, n_rows, trace in self._rounds:
+            for column in np.flatnonzero(block == lane):
+                pieces.append((n_rows, take(trace, (trace.moved[:, column], column))))
+        return pieces
+
+    def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float, width: int) -> None:
+        lanes = take(self.lanes, np.resize(block, width))
+        lanes.code[len(block) :] = Code.STALLED  # padding
+        steps, is_active = 2, True
+        while is_active:
+            started = time.perf_counter()
+            lanes, trace, done, is_active = _round(self.solver, objective, lanes, steps, until, float(tol))
+            done, elapsed = int(done), time.perf_counter() - started
+            self._rounds.append((block, objective.n_rows, take(to_host(trace), slice(done))))
+            steps = int(np.clip(ROUND_SECONDS * done / elapsed, 1, LONGEST_ROUND))
+            self.on_round()
+        put(self.lanes, block, take(jax.tree.map(np.asarray, lanes), slice(len(block))))
+
+
+def _is_active(lanes: Lane, until: Array) -> Array:
+    return (lanes.code == int(Code.FRESH)) | ((lanes.code == int(Code.RUNNING)) & (lanes.n_iter < until))
+
+
+@jit
+def _round(
+    solver: Solver, objective: Any, lanes: Lane, steps: Array, until: Array, tol: Array
+) -> tuple[Lane, Trace, Array, Array]:
+    width, size = lanes.theta.shape
+    recorded = size if size <= MOST_RECORDED else 0
+
+    def advance(lane: Lane) -> tuple[Lane, Trace]:
+        moved = _is_active(lane, until)
+        counted = lane.n_iter + (lane.code != int(Code.FRESH))
+        lane = select(moved, solver.step(objective, lane, tol)._replace(n_iter=counted), lane)
+        loglik = lane.value - objective.log_prior(lane.theta)
+        return lane, Trace(moved, lane.n_iter, lane.value, loglik, lane.theta[:recorded])
+
+    def body(carry: tuple[Lane, Trace, Array]) -> tuple[Lane, Trace, Array]:
+        lanes, trace, i = carry
+        lanes, latest = jax.vmap(advance)(lanes)
+        return (
+            lanes,
+            jax.tree.map(lambda a, row: jax.lax.dynamic_update_index_in_dim(a, row, i, 0), trace, latest),
+            i + 1,
+        )
+
+    shape = (LONGEST_ROUND, width)
+    empty = Trace(
+        np.zeros(shape, bool),
+        np.zeros(shape, int),
+        np.zeros(shape),
+        np.zeros(shape),
+        jnp.zeros((*shape, recorded)),
+    )
+    lanes, trace, done = jax.lax.while_loop(
+        lambda carry: (carry[2] < steps) & _is_active(carry[0], until).any(),
+        body,
+        (lanes, empty, np.int64(0)),
+    )
+    return lanes, trace, done, _is_active(lanes, until).any()
