@@ -66,7 +66,7 @@ class Objective:
         return replace(self, forward=True)
 
     def for_lanes(self, lanes: int) -> "Objective":
-        return replace(self, lanes=lanes)
+        return replace(self, lanes=lanes if self.likelihood.takes_lanes else 1)
 
     def log_prior(self, theta: Array) -> Array:
         return self.likelihood.log_prior(self.space.constrain(theta))
@@ -225,9 +225,10 @@ class _Part:
 
 def values_at(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     """The objective at each of many points."""
-    lanes = min(len(thetas), 32)
+    objective = objective.for_lanes(min(len(thetas), 32))
+    lanes = objective.lanes
     blocks = np.resize(thetas, (-(-len(thetas) // lanes), lanes, thetas.shape[1]))
-    return np.concatenate([_values(objective.for_lanes(lanes), block) for block in blocks])[: len(thetas)]
+    return np.concatenate([_values(objective, block) for block in blocks])[: len(thetas)]
 
 
 def row_logliks(likelihood: Likelihood, public: Params, columns: Any) -> np.ndarray:

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 
 from jaxest.errors import ModelError
 from jaxest.families.family import Settle
 from jaxest.families.gaussian import Gaussian, is_point, rounding_floor
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.models.covariance import CovarianceRoot, DiagonalRoot
+from jaxest.numerics.linalg import cholesky, invert_lower
 from jaxest.numerics.special import LOG_ROOT_TWO_PI
 from jaxest.numerics.trees import Array, Params
 
@@ -60,7 +60,7 @@ class MultivariateNormal(Gaussian):
 
     def log_density(self, params: Params, row: Params) -> Array:
         root, offset = params["cov"], row["y"] - params["loc"]
-        z = jnp.einsum("...ij,...j->...i", _inverse(root), offset) if self.is_full else offset / root
+        z = jnp.einsum("...ij,...j->...i", invert_lower(root), offset) if self.is_full else offset / root
         log_sds = jnp.log(self._conditional_sds(root)) + LOG_ROOT_TWO_PI
         return -0.5 * jnp.sum(z**2, axis=-1) - jnp.mean(log_sds, axis=-1) * offset.shape[-1]
 
@@ -93,7 +93,7 @@ class MultivariateNormal(Gaussian):
     def natural(self, params: Params, origin: Array) -> Array:
         root, offset = params["cov"], params["loc"] - origin
         if self.is_full:
-            inverse = _inverse(root)
+            inverse = invert_lower(root)
             precision = inverse.T @ inverse
             i, j = np.tril_indices(len(offset))
             linear, quadratic = precision @ offset, precision[i, j] * np.where(i == j, -0.5, -1.0)
@@ -111,7 +111,7 @@ class MultivariateNormal(Gaussian):
             position[np.tril_indices(d)] = np.arange(squares.shape[1])
             cov = squares[:, np.maximum(position, position.T)] - _outer(mean) + _outer(miss)
             cov += d * rounding_floor(mean)[:, None] * np.eye(d)
-            return {"loc": loc, "cov": settle("cov", cov, jnp.linalg.cholesky)}
+            return {"loc": loc, "cov": settle("cov", cov, cholesky)}
         shift = miss**2 - mean**2 + rounding_floor(mean)
         variances = squares + shift if self.option == "diag" else (squares + shift.sum(1, keepdims=True)) / d
         return {"loc": loc, "cov": settle("cov", variances, jnp.sqrt)}
@@ -144,10 +144,6 @@ class MultivariateNormal(Gaussian):
 
     def _settings_shown(self) -> list[str]:
         return [] if self.is_full else [f"structure={self.option!r}"]
-
-
-def _inverse(root: Array) -> Array:
-    return solve_triangular(root, jnp.broadcast_to(jnp.eye(root.shape[-1]), root.shape), lower=True)
 
 
 def _outer(vectors: Array) -> Array:

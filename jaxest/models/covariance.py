@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.models.constraints import Constraint
+from jaxest.numerics.linalg import cholesky
 from jaxest.numerics.trees import Array, pytree, static
 
 
@@ -52,7 +53,7 @@ class CovarianceRoot(Constraint):
         return value @ value.mT
 
     def from_public(self, value: Array) -> Array:
-        return jnp.linalg.cholesky(value)
+        return cholesky(value)
 
     def scalars(self) -> np.ndarray:
         return np.broadcast_to(np.tri(self.shape[-1], dtype=bool), self.shape)

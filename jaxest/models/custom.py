@@ -153,6 +153,11 @@ class CustomLikelihood(Likelihood):
     def width(self) -> int:
         return self.values_per_row // 4 + 1  # most are fused away and never stored
 
+    @property
+    def takes_lanes(self) -> bool:
+        # Batched LAPACK calls can deadlock; see `numerics.linalg`.
+        return not any(traced and traced.calls_lapack() for traced in (self.loglik, self.joint_prior))
+
     def log_density(self, params: Params, row: Any) -> Array:
         return jnp.reshape(self.loglik(row, params), ())
 

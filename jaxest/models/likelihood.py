@@ -30,6 +30,11 @@ class Likelihood(ABC):
     def width(self) -> int:
         """Roughly how many numbers the model holds for each row."""
 
+    @property
+    def takes_lanes(self) -> bool:
+        """Whether several starts may be evaluated as one batch."""
+        return True
+
     @abstractmethod
     def log_density(self, params: Params, row: Any) -> Array:
         """One row's log-likelihood, with all constants."""

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from jaxest.numerics.linalg import LAPACK_PRIMITIVES
 from jaxest.numerics.trees import Array, pytree, static
 
 
@@ -44,6 +45,9 @@ class Traced:
     def values_computed(self) -> int:
         """A rough count of the numbers that one call makes, to size chunks by."""
         return sum(aval.size for _, aval in _results(self.program.jaxpr))
+
+    def calls_lapack(self) -> bool:
+        return any(equation.primitive.name in LAPACK_PRIMITIVES for equation, _ in _results(self.program.jaxpr))
 
     def reads(self) -> list[bool]:
         """For each leaf of the arguments, whether the function uses it."""

@@ -54,8 +54,8 @@ class Batch:
             version = (objective.careful() if careful else objective).for_lanes(width)
             chosen = index[self.careful[index] == careful]
             chosen = chosen[_is_active(take(self.lanes._replace(memory=None), chosen), until)]
-            for start in range(0, len(chosen), width):
-                self._run_block(version, chosen[start : start + width], until, tol, width)
+            for start in range(0, len(chosen), version.lanes):
+                self._run_block(version, chosen[start : start + version.lanes], until, tol)
             imprecise = chosen[self.lanes.code[chosen] == Code.IMPRECISE]
             self.careful[imprecise], self.lanes.code[imprecise] = True, Code.FRESH
 
@@ -67,8 +67,8 @@ class Batch:
                 pieces.append((n_rows, take(trace, (trace.moved[:, column], column))))
         return pieces
 
-    def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float, width: int) -> None:
-        lanes = take(self.lanes, np.resize(block, width))
+    def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float) -> None:
+        lanes = take(self.lanes, np.resize(block, objective.lanes))
         lanes.code[len(block) :] = Code.STALLED  # padding
         steps, is_active = 2, True
         while is_active:
