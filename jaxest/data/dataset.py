@@ -64,7 +64,9 @@ class Dataset:
         certain = np.zeros(0, int) if certain is None else np.unique(certain)
         drawn = size - len(certain)
         if self.counts is None:
-            others = np.setdiff1d(rng.choice(len(self), drawn, replace=False), certain)
+            others = np.sort(
+                np.setdiff1d(rng.choice(len(self), size, replace=False), certain, assume_unique=True)[:drawn]
+            )
             share = np.ones(len(others))
             own = np.ones(len(certain))
         else:

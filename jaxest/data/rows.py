@@ -1,16 +1,17 @@
 """Rows on the device, and the one sum over them. Nothing else in the package knows about chunks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.numerics.trees import Array, concatenate, power_of_two, take, to_host
+from jaxest.numerics.trees import Array, power_of_two
 
 LARGEST_CHUNK = 4096
-SMALLEST_CHUNK = 16
+SMALLEST_CHUNK = 64
 SCRATCH = 2**20  # numbers that the work on one chunk may hold: 8 MB, which stays in a CPU's cache
 
 
@@ -53,43 +54,54 @@ def total(summand: Callable[[Any, Array], Any], rows: Rows, width: int) -> Any:
     `width` is roughly how many numbers the summand holds per row, over all lanes. It sets the size
     of a chunk, so memory does not grow with lanes times rows. Differentiate inside the summand.
     """
+    return _over_chunks(summand, rows, width, jnp.zeros_like, lambda sums, part, _: sums + part)
+
+
+def each_row(function: Callable[[Any], Any], rows: Rows, width: int) -> Any:
+    """`function(chunk)`, which gives a value per row, for all rows. `unpadded` brings it to the host."""
+
+    def blank(part: Any) -> Array:
+        return jnp.zeros((len(rows.weights), *part.shape[1:]), part.dtype)
+
+    write = partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
+    return _over_chunks(lambda chunk, _: function(chunk), rows, width, blank, write)
+
+
+def unpadded(values: Any, rows: Rows) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[: rows.used].copy(), values)
+
+
+def _over_chunks(
+    function: Callable[[Any, Array], Any],
+    rows: Rows,
+    width: int,
+    begin: Callable[[Any], Array],
+    include: Callable[[Array, Array, Array], Array],
+) -> Any:
     length = len(rows.weights)
-    size = chunk_size(length, width)
+    size = _chunk_size(length, width)
 
     def of_chunk(i: Array) -> Any:
         chunk, weights = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, i * size, size), rows[:2])
-        return summand(widen(chunk), weights.astype(float))
+        return function(widen(chunk), weights.astype(float))
 
     if size == length:
         return of_chunk(0)
-    # Under jit the summand is traced once, for both its shapes and the loop.
+    # Under jit the function is traced once, for both its shapes and the loop.
     of_chunk = jax.jit(jax.checkpoint(of_chunk) if rows.used is None else of_chunk)
+
+    def body(i: Array, so_far: Any) -> Any:
+        return jax.tree.map(lambda whole, part: include(whole, part, i * size), so_far, of_chunk(i))
+
     count = length // size if rows.used is None else (rows.used + size - 1) // size
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_chunk, np.int64(0)))
     return jax.lax.fori_loop(
-        np.int64(0), count, lambda i, sums: jax.tree.map(jnp.add, sums, of_chunk(i)), zero
+        np.int64(0), count, body, jax.tree.map(begin, jax.eval_shape(of_chunk, np.int64(0)))
     )
 
 
 def weighted_sum(values: Array, weights: Array) -> Array:
     """The mask keeps a value of -inf at weight 0 from giving NaN."""
     return jnp.sum(jnp.where(weights > 0, values, 0.0) * weights, axis=-1)
-
-
-def each_row(function: Callable[[Any], Any], columns: Any, width: int) -> Any:
-    """`function(chunk)`, which is jitted and returns a value per row, over host columns."""
-    n = n_rows(columns)
-    size = min(power_of_two(n), power_of_two(max(SCRATCH // width, SMALLEST_CHUNK)))
-    results = []
-    for start in range(0, n, size):
-        index = (
-            slice(start, start + size)
-            if start + size <= n
-            else np.arange(start, start + size).clip(max=n - 1)
-        )
-        results.append(function(widen(take(columns, index))))
-        jax.block_until_ready(results[-2:-1])  # one chunk runs while the next is prepared, and no more
-    return take(concatenate(to_host(results)), slice(n))
 
 
 def widen(chunk: Any) -> Any:
@@ -111,8 +123,8 @@ def n_rows(columns: Any) -> int:
     return len(jax.tree.leaves(columns)[0])
 
 
-def chunk_size(length: int, width: int) -> int:
-    fitting = power_of_two(max(SCRATCH // width, SMALLEST_CHUNK * 4))
+def _chunk_size(length: int, width: int) -> int:
+    fitting = power_of_two(max(SCRATCH // width, SMALLEST_CHUNK))
     # A small bucket is cut in four, so that at most a quarter of it is wasted on padding.
     return min(fitting, LARGEST_CHUNK, max(length // 4, 128), length)
 

@@ -15,9 +15,8 @@ from jaxest.estimation.verdict import STATUSES, Verdict
 from jaxest.numerics.trees import take
 from jaxest.solvers.driver import Batch, Trace
 from jaxest.solvers.lane import Code, Lane, rounding
-from jaxest.solvers.newton import SADDLE, Newton, flatness
+from jaxest.solvers.newton import POLISH, SADDLE, Newton, flatness
 
-POLISH = 1e-9  # the gain that Newton is run to; a runaway shows only at a gain this small
 ROUNDING_GAIN = 1e-4  # a stall with less than this left is put down to rounding
 CHECKING_STEPS = 100
 MOST_PASSES = 20

@@ -59,6 +59,6 @@ def _evaluate(likelihood: Likelihood, rows: Rows, params: Params) -> Array:
 @jit
 def _total(likelihood: Likelihood, rows: Rows, values: Params) -> Array:
     params = likelihood.space.from_public(values | likelihood.space.fixed)
-    return total(partial(likelihood.chunk_loglik, params), rows, likelihood.width) + likelihood.log_prior(
+    return total(partial(likelihood.chunk_loglik, params), rows, likelihood.width()) + likelihood.log_prior(
         params
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxest.estimation.certify import certify
-from jaxest.estimation.large import check_on_sample, finish_by_products
+from jaxest.estimation.large import finish_by_products, sample_information
 from jaxest.estimation.objective import Objective, values_at
 from jaxest.estimation.race import Race
 from jaxest.estimation.settings import LARGEST_HESSIAN
@@ -15,67 +15,94 @@ from jaxest.numerics.trees import take
 # Costs of one Hessian, in multiplications.
 CHEAP = 2e9
 AFFORDABLE = 1e11
-AFFORDABLE_FOR_EM = 1e12  # where nothing else can settle the matter
+AFFORDABLE_FOR_MIXTURES = 1e12  # where a sample could not settle the matter
 FINISHING_STEPS = 200
 
 
-def pick_winner(race: Race, tol: float, width: int, judged: dict[int, Verdict]) -> tuple[int, Verdict]:
-    """The best lane that has not collapsed. `judged` keeps verdicts from one call to the next."""
-    while len(race.live()) or race.revive():
-        race.climb(race.live()[:1], tol, width)
-        if not len(live := race.live()):
+def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
+    """The best lane that has not collapsed."""
+    while len(live := race.live()) or _revive_best_pruned(race, width):
+        if not len(live):
             continue
-        lane = int(live[0])
-        if lane in judged:
-            return lane, judged[lane]
-        verdict = judged[lane] = judge(race, lane)
-        race.lanes.value[lane] = verdict.value
+        # A later lane must be better by more than rounding to displace one that has passed the check.
+        level = live[race.values[live] >= race.values[live[0]] - race.settings.tol]
+        lane = next((i for i in level if (v := race.entries[i].verdict) and v.converged), live[0])
+        verdict = race.entries[lane].verdict = race.entries[lane].verdict or _judge(race, lane, width)
+        race.lanes.theta[lane], race.lanes.value[lane] = verdict.theta, verdict.value
         if race.likelihood.latent and (verdict.reason == "unbounded" or race.is_spike(verdict.theta)):
-            race.lanes.theta[lane] = verdict.theta
-            race.retire(race.agreeing(lane), "degenerate")
-        else:
-            return lane, verdict
-    return _best_failure(race)
-
-
-def judge(race: Race, index: int) -> Verdict:
-    settings, lane = race.settings, take(race.lanes, index)
-    objective = race.whole.careful() if race.batch.careful[index] else race.whole
-    budget = 0 if settings.is_textbook else settings.max_iter - int(lane.n_iter)
-    race.stage = "checking the best"
-    if settings.method == "newton":
-        return certify(objective, lane.theta, budget, settings.tol, race.report, lane)
-    as_it_stands = Verdict("not_converged", lane.theta, float(lane.value), float(lane.gain), "cap")
-    if settings.method == "hard_em":
-        soft = Objective(replace(race.model_of(index), is_hard=False), objective.rows, objective.n_obs)  # type: ignore[type-var]
-        as_it_stands = replace(as_it_stands, value=float(values_at(soft, lane.theta[None])[0]))
-        return (
-            replace(as_it_stands, status="ok", reason="hard") if lane.gain <= settings.tol else as_it_stands
-        )
-    if budget == 0 and objective.hessian_cost > CHEAP and not lane.gain <= settings.tol:
-        return as_it_stands
-    budget = min(budget, FINISHING_STEPS)
-
-    is_em = settings.method in ("em", "plain_em")
-    fits = objective.space.size <= LARGEST_HESSIAN
-    if is_em and fits and race.likelihood.latent and objective.hessian_cost > CHEAP:
-        gain = check_on_sample(objective, race.data, lane.theta, lane.memory.gradient, race.certain, race.rng)
-        if gain is not None and gain <= settings.tol:
-            return replace(as_it_stands, status="ok", gain=gain, reason="")
-    affordable = AFFORDABLE_FOR_EM if is_em and race.likelihood.latent else AFFORDABLE
-    if fits and objective.hessian_cost <= (CHEAP if is_em and not race.likelihood.latent else affordable):
-        return certify(objective, lane.theta, budget, settings.tol, race.report)
-    if is_em:
-        return (
-            replace(as_it_stands, status="ok", reason="estimated")
-            if lane.gain <= settings.tol
-            else as_it_stands
-        )
-    return finish_by_products(objective, lane.theta, budget, settings.tol, race.report)
-
-
-def _best_failure(race: Race) -> tuple[int, Verdict]:
+            race.retire(lane, "degenerate")
+        elif race.entries[lane].retired is None:
+            return int(lane), verdict
     lane = int(np.argmax(race.values))
     theta, status = race.lanes.theta[lane], race.entries[lane].retired or "not_converged"
-    value = float(values_at(race.whole.careful(), theta[None])[0])
+    value = float(values_at(_soft(race.objective.careful()), theta[None])[0])
     return lane, Verdict(status, theta, value, reason="" if status == "degenerate" else "non-finite")
+
+
+def _revive_best_pruned(race: Race, width: int) -> bool:
+    pruned = [i for i, entry in enumerate(race.entries) if entry.retired == "pruned" and entry.twin is None]
+    if pruned:
+        race.revive(max(pruned, key=race.values.__getitem__))
+        race.climb(race.live(), race.settings.final_tol, width)
+    return bool(pruned)
+
+
+def _judge(race: Race, index: int, width: int) -> Verdict:
+    settings, objective, lane = race.settings, _objective_of(race, index), take(race.lanes, index)
+    if settings.method == "newton":
+        budget = settings.iterations_left(lane.n_iter)
+        return certify(objective, lane.theta, budget, settings.tol, race.report, lane)
+    if settings.method == "hard_em":
+        value = float(values_at(_soft(objective), lane.theta[None])[0])
+        return replace(_by_own_estimate(race, index, "hard"), value=value)
+    if objective.hessian_cost > CHEAP:
+        if settings.iterations_left(lane.n_iter) == 0 and not lane.gain <= settings.tol:
+            return _by_own_estimate(race, index, "")
+        if verdict := _without_hessian(race, index, width):
+            return verdict
+    budget = min(settings.iterations_left(race.lanes.n_iter[index]), FINISHING_STEPS)
+    return certify(objective, race.lanes.theta[index].copy(), budget, settings.tol, race.report)
+
+
+def _without_hessian(race: Race, index: int, width: int) -> Verdict | None:
+    """A cheaper verdict than the exact Hessian's, or None if that one is needed and affordable."""
+    settings, objective, theta = race.settings, _objective_of(race, index), race.lanes.theta[index].copy()
+    fits = objective.space.size <= LARGEST_HESSIAN
+    if settings.method not in ("em", "plain_em"):
+        if fits and objective.hessian_cost <= AFFORDABLE:
+            return None
+        budget = settings.iterations_left(race.lanes.n_iter[index])
+        return finish_by_products(objective, theta, budget, settings.tol, race.report)
+
+    def go_on(factor: float) -> None:
+        if not settings.is_textbook:
+            race.climb(np.array([index]), race.lanes.gain[index] * factor, width, FINISHING_STEPS)
+
+    if fits and race.likelihood.latent:
+        gain_from = sample_information(objective, race.data, theta, race.certain, race.rng)
+        for _ in range(3 if gain_from else 0):
+            if gain_from and (gain := gain_from(race.lanes.memory.gradient[index])) <= settings.tol:
+                return Verdict("ok", race.lanes.theta[index].copy(), race.lanes.value[index], gain)
+            go_on(0.3 * settings.tol / gain)
+        if objective.hessian_cost <= AFFORDABLE_FOR_MIXTURES:
+            return None
+    # EM's own estimate can miss a direction in which it creeps, so leave a wide margin.
+    go_on(min(1.0, 1e-3 * settings.tol / max(race.lanes.gain[index], 1e-300)))
+    return _by_own_estimate(race, index, "estimated" if race.likelihood.latent else "")
+
+
+def _by_own_estimate(race: Race, index: int, reason: str) -> Verdict:
+    lane = take(race.lanes._replace(memory=None), index)
+    status, reason = ("ok", reason) if lane.gain <= race.settings.tol else ("not_converged", "cap")
+    return Verdict(status, lane.theta.copy(), float(lane.value), float(lane.gain), reason)
+
+
+def _objective_of(race: Race, index: int) -> Objective:
+    return race.objective.careful() if race.batch.careful[index] else race.objective
+
+
+def _soft(objective: Objective) -> Objective:
+    """The mixture's own likelihood, where hard EM was climbing another."""
+    if not objective.likelihood.latent:
+        return objective
+    return replace(objective, likelihood=replace(objective.likelihood, is_hard=False))  # type: ignore[type-var]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import jax
 import numpy as np
 
-from jaxest.data.rows import each_row
+from jaxest.data.rows import Rows, Whole, each_row, to_rows, unpadded
 from jaxest.data.table import Table
 from jaxest.errors import ModelError, whole_number
 from jaxest.estimation.objective import Objective, row_logliks
@@ -164,10 +164,9 @@ class Fit:
         ends = np.cumsum(np.asarray(rows.weights), dtype=float)
         positions = (np.arange(whole_number(n, "`n`", 1)) + 0.5) % ends[-1]
         columns = take(jax.tree.map(np.asarray, rows.columns), np.searchsorted(ends, positions))
-        draw = partial(
-            _draw, self._likelihood, self.params, jax.random.PRNGKey(whole_number(seed, "`seed`", 0))
-        )
-        return each_row(draw, (np.arange(n), columns), self._likelihood.width)
+        numbered = to_rows((Whole(np.arange(n)), columns), None)
+        key = jax.random.PRNGKey(whole_number(seed, "`seed`", 0))
+        return unpadded(_draw(self._likelihood, self.params, key, numbered), numbered)
 
     @property
     def _likelihood(self) -> Likelihood:
@@ -183,10 +182,10 @@ class Fit:
         flat = {label: self._scalars.flatten(values, names) for label, values in columns.items()}
         return pd.DataFrame(flat, index=self._scalars.names_of(names))
 
-    def _by_row(self, data: Any, function: Callable[[Any], np.ndarray], if_missing: Any) -> np.ndarray:
+    def _by_row(self, data: Any, function: Callable[[Rows], np.ndarray], if_missing: Any) -> np.ndarray:
         require_x64()
         columns, present = self._read(Table(data))
-        values = function(columns)
+        values = function(to_rows(columns, None))
         if present is not None:
             values[~present] = if_missing
         return values
@@ -200,8 +199,7 @@ def frozen(values: Params) -> Params:
 
 
 @jit
-def _draw(likelihood: Likelihood, public: Params, key: Array, chunk: tuple[Array, Any]) -> Array:
+def _draw(likelihood: Likelihood, public: Params, key: Array, numbered: Rows) -> Array:
     params = likelihood.space.from_public(public)
-    return jax.vmap(
-        lambda i, row: likelihood.draw(params, jax.random.fold_in(key, i.astype(np.uint32)), row)
-    )(*chunk)
+    draw = jax.vmap(lambda i, row: likelihood.draw(params, jax.random.fold_in(key, i), row))
+    return each_row(lambda chunk: draw(*chunk), numbered, likelihood.width())

@@ -138,7 +138,7 @@ def _fit(
         race = Race(likelihood, rows, settings, bar)
         lane, verdict = search_latent(race) if likelihood.latent else search_direct(race, model.init)
     fit = _assemble(model, binding, race, lane, verdict, use_priors)
-    if fit.status not in ("ok", "boundary"):
+    if not verdict.is_clear:
         warnings.warn(f"{fit.status}: {fit.message}", FitWarning, stacklevel=3)
     return fit
 

@@ -1,6 +1,7 @@
 """Verdicts for fits in which the exact Hessian would cost more than the fit did."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -16,15 +17,10 @@ MOST_NEWTON_STEPS = 50
 MOST_PRODUCTS = 2000
 
 
-def check_on_sample(
-    objective: Objective,
-    data: Dataset,
-    theta: np.ndarray,
-    gradient: np.ndarray,
-    certain: np.ndarray,
-    rng: np.random.Generator,
-) -> float | None:
-    """A latent model's Newton decrement, from the exact gradient and the Hessian of a sample.
+def sample_information(
+    objective: Objective, data: Dataset, theta: np.ndarray, certain: np.ndarray, rng: np.random.Generator
+) -> Callable[[np.ndarray], float] | None:
+    """A function from a mixture's gradient to its Newton decrement, by the Hessian of a sample.
 
     None unless the sample shows, beyond its own noise, that the maximum is regular.
     """
@@ -37,7 +33,7 @@ def check_on_sample(
         # In every direction, the share of the complete information that is observed must exceed the noise.
         noise = 4 * np.sqrt(objective.likelihood.k / size)  # type: ignore[attr-defined]
         if _is_positive(complete) and _is_positive(observed - noise * complete):
-            return 0.5 * float(gradient / scale @ np.linalg.solve(observed, gradient / scale))
+            return partial(_decrement, observed, scale)
         size *= 4
     return None
 
@@ -84,6 +80,10 @@ def finish_by_products(
         else:
             break
     return Verdict("not_converged", theta, float(value), abs(gain), "stall")
+
+
+def _decrement(scaled_information: np.ndarray, scale: np.ndarray, gradient: np.ndarray) -> float:
+    return 0.5 * float(gradient / scale @ np.linalg.solve(scaled_information, gradient / scale))
 
 
 def _is_positive(matrix: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import Rows, each_row, total
+from jaxest.data.rows import Rows, each_row, total, unpadded
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space
 from jaxest.numerics.precision import EPS, jit
@@ -59,7 +59,7 @@ class Objective:
     def hessian_cost(self) -> float:
         """In multiplications, roughly."""
         return (
-            self.n_rows * self.space.size * max(self.space.size, self.likelihood.width) + self.space.size**3
+            self.n_rows * self.space.size * max(self.space.size, self.likelihood.width()) + self.space.size**3
         )
 
     def careful(self) -> "Objective":
@@ -105,7 +105,7 @@ class Objective:
                 lambda theta: self.likelihood.chunk_loglik(self.space.constrain(theta), chunk, weights)
             )
 
-        sums = total(of_chunk, self.rows, self.lanes * tangents * self.likelihood.width)
+        sums = total(of_chunk, self.rows, self.likelihood.width(self.lanes * tangents))
         return jax.tree.map(jnp.add, sums, evaluate(self.log_prior))
 
 
@@ -131,7 +131,7 @@ class SummedObjective(Objective):
 
     def em_step(self, theta: Array) -> EmStep:
         model, params = self.likelihood, self.space.constrain(theta)
-        loglik, statistics = total(partial(model.e_step, params), self.rows, self.lanes * model.width)
+        loglik, statistics = total(partial(model.e_step, params), self.rows, model.width(self.lanes))
         expected = Expected(model, statistics, model.origins(params))
         gradient, natural = jax.grad(expected.value_and_natural, has_aux=True)(theta)
         value = _finite_or_impossible(loglik) + model.log_prior(params)
@@ -150,7 +150,7 @@ class SummedObjective(Objective):
         def of_chunk(chunk: Any, weights: Array) -> Any:
             return *model.e_step(params, chunk, weights), model.statistics_variance(params, chunk, weights)
 
-        width = self.lanes * (len(theta) if model.latent else model.width)
+        width = model.width(self.lanes) + self.lanes * len(theta) * model.latent
         loglik, statistics, variance = total(of_chunk, self.rows, width)
         expected = Expected(model, statistics, model.origins(params))
         gradient, complete, jacobian = expected.curvature(theta, basis)
@@ -231,9 +231,8 @@ def values_at(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     return np.concatenate([_values(objective, block) for block in blocks])[: len(thetas)]
 
 
-def row_logliks(likelihood: Likelihood, public: Params, columns: Any) -> np.ndarray:
-    """For host columns, each row's log-likelihood."""
-    return each_row(partial(_row_logliks, likelihood, public), columns, likelihood.width)
+def row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> np.ndarray:
+    return unpadded(_row_logliks(likelihood, public, rows), rows)
 
 
 @jit
@@ -242,8 +241,11 @@ def _values(objective: Objective, thetas: Array) -> Array:
 
 
 @jit
-def _row_logliks(likelihood: Likelihood, public: Params, chunk: Any) -> Array:
-    return _finite_or_impossible(likelihood.log_densities(likelihood.space.from_public(public), chunk))
+def _row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> Array:
+    params = likelihood.space.from_public(public)
+    return _finite_or_impossible(
+        each_row(partial(likelihood.log_densities, params), rows, likelihood.width())
+    )
 
 
 def _finite_or_impossible(loglik: Array) -> Array:

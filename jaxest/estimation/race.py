@@ -1,23 +1,26 @@
 """A fit's starts as a race: on a sample of the rows at first, with those that fall behind retired."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxest.data.dataset import Dataset
+from jaxest.data.rows import Rows
 from jaxest.estimation.objective import Objective, row_logliks
 from jaxest.estimation.settings import Settings
+from jaxest.estimation.verdict import Verdict
 from jaxest.models.likelihood import Likelihood
-from jaxest.numerics.trees import put, take
+from jaxest.numerics.trees import Params, put, take
 from jaxest.solvers.driver import Batch
 from jaxest.solvers.lane import Code, Lane
 from jaxest.solvers.progress import Progress
 
-FIRST_MILESTONE = 16  # iterations; lanes are regrouped and pruned here, and at each doubling
+LAP = 8  # iterations, at the least; after each lap, lanes are pruned and regrouped
 SAME_OPTIMUM = 0.01  # in log-likelihood
 SIGMAS = 3.0  # how far behind, in sampling errors, a start may be and stay in
+PACE = 20  # a lane is dropped if this many more laps like its last would leave it behind
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Entry:
     rows: int = 0  # that it last ran on
     retired: str | None = None  # the status that it left with
     twin: int | None = None  # a lane that reached the same optimum, and went on in its place
+    verdict: Verdict | None = None  # on the current rows
 
 
 class Race:
@@ -39,7 +43,6 @@ class Race:
         self.entries: list[Entry] = []
         self.sample = data
         self.certain = np.zeros(0, int)  # rows that every sample must include
-        self.stage = ""
         self._sample_objective: Objective | None = None
 
     @cached_property
@@ -51,8 +54,16 @@ class Race:
         return self._sample_objective or self.whole
 
     @property
+    def on_sample(self) -> bool:
+        return self.sample is not self.data
+
+    @property
     def lanes(self) -> Lane:
         return self.batch.lanes
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.where(np.isfinite(self.lanes.value), self.lanes.value, -np.inf)
 
     @property
     def n_starts(self) -> int:
@@ -61,25 +72,17 @@ class Race:
     @property
     def unit(self) -> float:
         """How many times a sample's weights inflate differences in its own log-likelihood."""
-        return 1.0 if self.sample is self.data else self.data.n_obs / len(self.sample)
+        return self.data.n_obs / len(self.sample) if self.on_sample else 1.0
 
     @property
     def closeness(self) -> float:
         """Lanes this close in value are taken to be at the same optimum."""
-        return SAME_OPTIMUM * (1 if self.sample is self.data else 10 * self.unit)
+        return SAME_OPTIMUM * (30 * self.unit if self.on_sample else 1)
 
     def live(self) -> np.ndarray:
         """The lanes not retired, best first."""
         index = np.array([i for i, entry in enumerate(self.entries) if entry.retired is None], int)
-        return index[np.argsort(-self.values[index], kind="stable")]
-
-    @property
-    def values(self) -> np.ndarray:
-        return (
-            np.zeros(0)
-            if self.lanes is None
-            else np.where(np.isfinite(self.lanes.value), self.lanes.value, -np.inf)
-        )
+        return index[np.argsort(-self.values[index], kind="stable")] if len(index) else index
 
     def enter(
         self, thetas: np.ndarray, kinds: list[str], start: int | None = None, **options: Any
@@ -90,125 +93,113 @@ class Race:
         return self.batch.add(self.settings.solver.init(self.objective, thetas, **options))
 
     def climb(self, index: np.ndarray, tol: float, width: int, most: int | None = None) -> None:
-        """Run lanes until they stop, or for about `most` more iterations."""
+        """Run lanes until they stop, or for about `most` more iterations. Those that had converged go on to `tol`."""
         if not len(index):
             return
-        cap = self.settings.max_iter
-        cap = cap if most is None else min(cap, int(self.lanes.n_iter[index].max()) + most)
-        self.stage = f"on {len(self.sample):,} rows"
+        lanes, cap = self.lanes, self.settings.max_iter
+        lanes.code[index[(lanes.code[index] == Code.CONVERGED) & (lanes.gain[index] > tol)]] = Code.RUNNING
         for i in index:
             self.entries[i].rows = len(self.sample)
-        until = FIRST_MILESTONE
+        cap = cap if most is None else min(cap, int(lanes.n_iter[index].max()) + most)
+        until = first = int(lanes.n_iter[index].min())
         while len(index):
-            before = self.values
+            done = lanes.n_iter.copy()
+            before = np.where(lanes.code == Code.FRESH, -np.inf, self.values)
+            until += max(LAP, (until - first) // 2) if self.settings.prunes else max(2 * LAP, until - first)
             self.batch.run(
                 self.objective, index, min(until, cap), -1.0 if self.settings.runs_out else tol, width
             )
             self._retire_failures(index)
-            index = index[self.lanes.code[index] == Code.RUNNING]
-            if until >= cap or not len(index):
-                return
-            if self.settings.method == "em":
-                index = self._prune_slow(index, before)
-            put(self.lanes, index, self.settings.solver.retune(self.objective, take(self.lanes, index)))
-            until *= 2
+            index = index[(lanes.code[index] == Code.RUNNING) & (lanes.n_iter[index] < cap)]
+            if len(index) and self.settings.prunes:
+                index = self._prune_slow(index, np.where(lanes.n_iter > done, before, -np.inf))
+            if len(index):
+                put(lanes, index, self.settings.solver.retune(self.objective, take(lanes, index)))
 
-    def move_to(self, size: int, width: int, capacity: int = 0) -> None:
-        """Go on with a sample of `size` rows, or with all of them."""
+    def move_to(self, size: int, tol: float, width: int, most: int | None = None, capacity: int = 0) -> None:
+        """Go on with a sample of `size` rows, or with all of them, and climb there."""
         live = self.live()
         self.sample = self.data.sample(size, self.rng, self.certain)
-        is_whole = self.sample is self.data
-        self._sample_objective = None if is_whole else Objective.of(self.likelihood, self.sample, capacity)
+        self._sample_objective = (
+            Objective.of(self.likelihood, self.sample, capacity) if self.on_sample else None
+        )
         if not len(live):
             return
         before = self.lanes.value[live[0]]
-        self.lanes.code[live] = Code.FRESH
-        self.batch.run(self.objective, live, 0, -1.0, width)
-        # Retired lanes keep their distance from the leader, so that all values stay comparable.
-        if np.isfinite(shift := self.lanes.value[live[0]] - before):
-            self.lanes.value[np.setdiff1d(np.arange(len(self.entries)), live)] += shift
+        for i in live:
+            self.lanes.code[i], self.entries[i].verdict = Code.FRESH, None
+        self.climb(live, tol, width, most)
+        # Retired lanes keep their distance from the old leader, so that all values stay comparable.
+        if np.isfinite(after := self.lanes.value[live[0]]) and np.isfinite(before):
+            self.lanes.value[np.setdiff1d(np.arange(len(self.entries)), live)] += after - before
 
     def retire(self, index: Any, status: str) -> None:
         for i in np.atleast_1d(index):
             self.entries[i].retired = status
 
-    def revive(self) -> bool:
-        """When no lane is left, bring back the best pruned one."""
-        pruned = [
-            i for i, entry in enumerate(self.entries) if entry.retired == "pruned" and entry.twin is None
-        ]
-        if pruned:
-            best = max(pruned, key=self.values.__getitem__)
-            self.entries[best].retired, self.lanes.code[best] = None, Code.FRESH
-        return bool(pruned)
-
-    def merge_twins(self) -> None:
-        kept = None
-        for i in self.live():
-            if kept is not None and self.values[kept] - self.values[i] < self.closeness:
-                self.entries[i] = replace(self.entries[i], retired="pruned", twin=kept)
-            else:
-                kept = i
+    def revive(self, index: Any) -> None:
+        for i in np.atleast_1d(index):
+            self.entries[i].retired, self.lanes.code[i] = None, Code.FRESH
 
     def prune_beyond_noise(self, keep: int) -> None:
-        """Retire the lanes that trail the leader by more than the sample could be wrong."""
-        self.merge_twins()
-        live = self.live()
-        self.retire(live[keep:], "pruned")
-        if len(live) < 2:
+        """Retire repeats of an optimum, and lanes that trail the leader by more than the sample could be wrong."""
+        values, distinct = self.values, []
+        for i in self.live():
+            if distinct and values[distinct[-1]] - values[i] < self.closeness:
+                self.entries[i].retired, self.entries[i].twin = "pruned", distinct[-1]
+            else:
+                distinct.append(i)
+        self.retire(np.array(distinct[keep:], int), "pruned")
+        if len(distinct) < 2:
             return
-        weights, leading = self.sample.weights, self.row_logliks(live[0], self.sample)
-        for i in live[1:keep]:
-            differences = leading - self.row_logliks(i, self.sample)
+        weights, leading = self.sample.weights, self.row_logliks(distinct[0], self.objective.rows)
+        for i in distinct[1:keep]:
+            differences = leading - self.row_logliks(i, self.objective.rows)
             noise = np.linalg.norm(weights * (differences - np.average(differences, weights=weights)))
-            if self.values[live[0]] - self.values[i] > SIGMAS * (noise + self.unit):
+            if values[distinct[0]] - values[i] > SIGMAS * (noise + self.unit):
                 self.retire(i, "pruned")
 
     def set_aside_spikes(self) -> None:
-        """Only all the rows can show that a component is small."""
-        if self.sample is not self.data:
-            return
-        checked, is_spike = np.inf, False
+        values, checked, is_spike = self.values, np.inf, False
         for i in self.live():
-            if checked - self.values[i] > 1e-3 * SAME_OPTIMUM:
-                checked, is_spike = self.values[i], self.is_spike(self.lanes.theta[i])
+            if checked - values[i] > 0.1 * SAME_OPTIMUM:
+                checked, is_spike = values[i], self.is_spike(self.lanes.theta[i])
             if is_spike:
                 self.retire(i, "degenerate")
 
     def is_spike(self, theta: np.ndarray) -> bool:
-        return self.likelihood.latent and bool(
-            self.likelihood.spikes(self.likelihood.space.values_at(theta), self.data)
-        )
+        """Only all the rows can show that a component is small, so on a sample nothing is one."""
+        if self.on_sample or not self.likelihood.latent:
+            return False
+        return bool(self.likelihood.spikes(self.likelihood.space.values_at(theta), self.data))
+
+    def stand_in(self, lane: int) -> int:
+        """The lane itself, or the one that went on in its place."""
+        while (twin := self.entries[lane].twin) is not None:
+            lane = twin
+        return lane
 
     def agreeing(self, lane: int) -> list[int]:
         """The lanes that reached the same optimum as this one, itself included."""
-        values, rows = self.values, self.entries[lane].rows
+        values = self.values
+        same = {lane, *(i for i in self.live() if values[lane] - self.closeness < values[i])}
+        return [i for i in range(len(self.entries)) if self.stand_in(i) in same]
 
-        def agrees(i: int) -> bool:
-            entry = self.entries[i]
-            if entry.twin is not None:
-                return agrees(entry.twin)
-            return i == lane or (
-                entry.retired is None
-                and entry.rows == rows
-                and abs(values[i] - values[lane]) < self.closeness
-            )
-
-        return [i for i in range(len(self.entries)) if agrees(i)]
-
-    def model_of(self, lane: int) -> Likelihood:
+    def model_of(self, lane: int) -> Any:
         return self.likelihood.centred() if self.batch.careful[lane] else self.likelihood
 
-    def row_logliks(self, lane: int, data: Dataset) -> np.ndarray:
-        return row_logliks(
-            self.model_of(lane), self.likelihood.space.values_at(self.lanes.theta[lane]), data.columns
-        )
+    def params_of(self, lane: int) -> Params:
+        return self.likelihood.space.values_at(self.lanes.theta[lane])
+
+    def row_logliks(self, lane: int, rows: Rows) -> np.ndarray:
+        return row_logliks(self.model_of(lane), self.params_of(lane), rows)
 
     def report(self) -> None:
-        if self.progress.wanted:
+        if self.progress.is_due:
             running = np.flatnonzero(self.lanes.code <= Code.RUNNING)
             busy = {self.entries[i].start for i in running if self.entries[i].retired is None}
-            self.progress.show(self.n_starts - len(busy), self.settings.restarts or self.n_starts, self.stage)
+            total = self.settings.restarts or self.n_starts
+            self.progress.show(self.n_starts - len(busy), total, f"on {len(self.sample):,} rows")
 
     def _retire_failures(self, index: np.ndarray) -> None:
         codes = self.lanes.code[index]
@@ -218,17 +209,12 @@ class Race:
         self.retire(index[codes == Code.NON_FINITE], "not_converged")
 
     def _prune_slow(self, running: np.ndarray, before: np.ndarray) -> np.ndarray:
-        """Retire lanes that, at many times their recent pace, would not catch a start that has finished."""
-        finished = [i for i in self.live() if self.lanes.code[i] == Code.CONVERGED]
-        leader = next(
-            (i for i in finished if self.sample is not self.data or not self.is_spike(self.lanes.theta[i])),
-            None,
-        )
+        """Retire lanes too slow to catch one that has finished soundly, and return the others."""
+        finished = (i for i in self.live() if self.lanes.code[i] == Code.CONVERGED)
+        leader = next((i for i in finished if not self.is_spike(self.lanes.theta[i])), None)
         if leader is None:
             return running
         values = self.values
-        is_behind = (
-            values[leader] - values[running] > 20 * (values[running] - before[running]) + 5 * self.unit
-        )
-        self.retire(running[is_behind], "pruned")
-        return running[~is_behind]
+        reach = values[running] + PACE * (values[running] - before[running]) + 5 * self.unit
+        self.retire(running[reach < values[leader]], "pruned")
+        return running[reach >= values[leader]]

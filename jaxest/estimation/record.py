@@ -40,7 +40,7 @@ class Record:
         lanes = [by_start[start] for start in sorted(by_start)]
         starts = {
             "kind": [race.entries[i].kind for i in lanes],
-            "loglik": [float(race.lanes.value[i] - log_priors[i]) for i in lanes],
+            "loglik": [float(race.lanes.value[i] - log_priors[i]) for i in map(race.stand_in, lanes)],
             "status": [
                 verdict.status if i == winner else _status(race, i, i in agreeing, verdict) for i in lanes
             ],

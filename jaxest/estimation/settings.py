@@ -11,7 +11,7 @@ from jaxest.models.likelihood import Likelihood
 from jaxest.solvers.em import AcceleratedEm, PlainEm
 from jaxest.solvers.first_order import FirstOrder, lbfgs
 from jaxest.solvers.lane import Solver
-from jaxest.solvers.newton import Newton
+from jaxest.solvers.newton import POLISH, Newton
 
 DEFAULT_TOL = 1e-6
 NEWTON_BY_DEFAULT = 256  # coordinates; beyond this, first-order steps are cheaper
@@ -35,6 +35,7 @@ class Settings:
     restarts: int | None
     tol: float  # the gain that the verdict allows
     max_iter: int
+    is_capped: bool  # whether `max_iter` is the user's
     runs_out: bool  # `tol=0`: exactly `max_iter` iterations
     seed: int
 
@@ -43,6 +44,10 @@ class Settings:
         cls, likelihood: Likelihood, init: Any, restarts: Any, method: Any, tol: Any, max_iter: Any, seed: Any
     ) -> "Settings":
         inits = [] if init is None else list(init) if isinstance(init, list | tuple) else [init]
+        if wrong := [start for start in inits if not isinstance(start, Mapping)]:
+            raise ModelError(
+                f"`init` must be a dict of parameter values or a list of them, but holds {wrong[0]!r}."
+            )
         if (
             restarts is not None
             and not len(inits) <= whole_number(restarts, "`restarts`", 1) <= MOST_RESTARTS
@@ -59,13 +64,33 @@ class Settings:
         cap = cap if max_iter is None else whole_number(max_iter, "`max_iter`", 0)
         restarts = restarts or len(inits) or None
         return cls(
-            name, solver, inits, restarts, tol or DEFAULT_TOL, cap, tol == 0, whole_number(seed, "`seed`", 0)
+            name,
+            solver,
+            inits,
+            restarts,
+            tol or DEFAULT_TOL,
+            cap,
+            max_iter is not None,
+            tol == 0,
+            whole_number(seed, "`seed`", 0),
         )
 
     @property
     def is_textbook(self) -> bool:
         """Whether every start runs on all rows to its own end, and the best is reported as it stands."""
         return self.runs_out or self.method in ("plain_em", "hard_em")
+
+    @property
+    def final_tol(self) -> float:
+        """The gain that the solver is run to, by its own estimate, so that the verdict finds less than `tol`."""
+        return {"newton": min(POLISH, self.tol), "em": self.tol / 2}.get(self.method, self.tol / 100)
+
+    @property
+    def prunes(self) -> bool:
+        return self.method == "em" and not self.runs_out
+
+    def iterations_left(self, done: int) -> int:
+        return 0 if self.is_textbook else max(self.max_iter - int(done), 0)
 
     @property
     def may_subsample(self) -> bool:

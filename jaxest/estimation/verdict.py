@@ -24,5 +24,10 @@ class Verdict:
     steps: list[tuple[int, Trace]] = field(default_factory=list)  # those that the finish added
 
     @property
+    def is_clear(self) -> bool:
+        """Whether there is nothing to warn of."""
+        return self.status in ("ok", "boundary")
+
+    @property
     def converged(self) -> bool:
         return self.status in CONVERGED

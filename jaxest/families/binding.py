@@ -35,9 +35,8 @@ class FamilyLikelihood(SummedLikelihood):
     ) -> "FamilyLikelihood":
         return cls(Space.of(slots, family.fixed, use_priors), family, center)
 
-    @property
-    def width(self) -> int:
-        return 4 * self.center.size
+    def width(self, lanes: int = 1) -> int:
+        return lanes * 4 * self.center.size
 
     @property
     def numerical_slots(self) -> list[str]:

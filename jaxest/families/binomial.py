@@ -69,6 +69,9 @@ class Binomial(Family):
     def draw(self, params: Params, key: Array, row: Params) -> Array:
         return jax.random.binomial(key, row["trials"], params["p"]).astype(int)
 
+    def features(self, rows: Params) -> np.ndarray:
+        return rows["y"] / np.maximum(rows["trials"], 1)
+
     def statistics(self, rows: Params, origin: Array) -> Array:
         return jnp.stack([jnp.ones_like(rows["y"]), rows["y"], rows["trials"] - rows["y"]])
 

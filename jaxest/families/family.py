@@ -100,6 +100,10 @@ class Family(Estimable):
     def summed_statistics(self, rows: Params, origin: Array, weights: Array) -> Array:
         return jnp.sum(self.statistics(rows, origin) * weights, axis=-1)
 
+    def features(self, rows: Params) -> np.ndarray:
+        """Host rows as points, of which near ones are likely to share a component."""
+        return rows["y"]
+
     def log_base(self, rows: Params) -> Array:
         return 0.0
 

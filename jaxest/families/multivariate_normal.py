@@ -74,21 +74,18 @@ class MultivariateNormal(Gaussian):
         return 1 + d + {"full": d * (d + 1) // 2, "diag": d, "spherical": 1}[str(self.option)]
 
     def statistics(self, rows: Params, origin: Array) -> Array:
-        z = rows["y"] - origin[:, None]
+        z = _with_ones(rows["y"] - origin[:, None])
         if self.is_full:
-            i, j = np.tril_indices(len(z))
-            squares = z[i] * z[j]
-        else:
-            squares = z**2 if self.option == "diag" else jnp.sum(z**2, axis=0, keepdims=True)
-        return jnp.concatenate([jnp.ones_like(z[:1]), z, squares])
+            i, j = _pairs(len(origin))
+            return z[i] * z[j]
+        squares = z[1:] ** 2
+        return jnp.concatenate([z, squares if self.option == "diag" else squares.sum(axis=0, keepdims=True)])
 
     def summed_statistics(self, rows: Params, origin: Array, weights: Array) -> Array:
         if not self.is_full:
             return super().summed_statistics(rows, origin, weights)
-        z = rows["y"] - origin[:, None]
-        z = jnp.concatenate([jnp.ones_like(z[:1]), z])
-        products = (z * weights) @ z.T
-        return jnp.concatenate([products[0], products[1:, 1:][np.tril_indices(len(origin))]])
+        z = _with_ones(rows["y"] - origin[:, None])
+        return ((z * weights) @ z.T)[_pairs(len(origin))]
 
     def natural(self, params: Params, origin: Array) -> Array:
         root, offset = params["cov"], params["loc"] - origin
@@ -148,3 +145,13 @@ class MultivariateNormal(Gaussian):
 
 def _outer(vectors: Array) -> Array:
     return vectors[:, :, None] * vectors[:, None, :]
+
+
+def _with_ones(z: Array) -> Array:
+    return jnp.concatenate([jnp.ones_like(z[:1]), z])
+
+
+def _pairs(d: int) -> tuple[np.ndarray, np.ndarray]:
+    """The entries of (1, z) whose products are the statistics: 1, z, and the lower triangle of z z'."""
+    i, j = np.tril_indices(d)
+    return np.r_[np.arange(d + 1), i + 1], np.r_[np.zeros(d + 1, int), j + 1]

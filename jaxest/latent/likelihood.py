@@ -9,7 +9,6 @@ Expanding the square about one origin cancels when a component lies many of its 
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import jax
@@ -18,7 +17,7 @@ import numpy as np
 from jax.scipy.special import logsumexp
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import each_row, weighted_sum
+from jaxest.data.rows import Rows, each_row, unpadded, weighted_sum
 from jaxest.families.binding import estimate_components, rows_last
 from jaxest.families.family import Family
 from jaxest.latent.spikes import find_spikes
@@ -43,13 +42,11 @@ class MixtureLikelihood(SummedLikelihood):
     is_hard: bool = static(default=False)  # gives each row wholly to its likeliest component
     latent = True
 
-    @property
-    def n_statistics(self) -> int:
-        return self.family.n_statistics(self.center.size)
-
-    @property
-    def width(self) -> int:
-        return self.k * (2 * self.center.size + 1 if self.is_centred else 1)
+    def width(self, lanes: int = 1) -> int:
+        d = self.center.size
+        return (
+            lanes * self.k * (2 * d + 1) if self.is_centred else lanes * self.k + self.family.n_statistics(d)
+        )
 
     @property
     def numerical_slots(self) -> list[str]:
@@ -177,7 +174,7 @@ class MixtureLikelihood(SummedLikelihood):
         return [{s: public[s] if s in self.shared else public[s][j] for s in slots} for j in range(self.k)]
 
     def _shares(self, public: Params, data: Dataset) -> Array:
-        return data.weights @ responsibilities(self, public, data.columns) / data.n_obs
+        return data.weights @ responsibilities(self, public, data.to_rows()) / data.n_obs
 
     def relabel(self, public: Params) -> Params:
         if not self.exchangeable:
@@ -188,11 +185,12 @@ class MixtureLikelihood(SummedLikelihood):
         return public | {slot: public[slot][order] for slot in own}
 
 
-def responsibilities(likelihood: MixtureLikelihood, public: Params, columns: Any) -> Array:
-    """For host columns, each row's probability of each component, as (rows, k)."""
-    return each_row(partial(_responsibilities, likelihood, public), columns, likelihood.width)
+def responsibilities(likelihood: MixtureLikelihood, public: Params, rows: Rows) -> np.ndarray:
+    """Each row's probability of each component, as (rows, k)."""
+    return unpadded(_responsibilities(likelihood, public, rows), rows)
 
 
 @jit
-def _responsibilities(likelihood: MixtureLikelihood, public: Params, chunk: Any) -> Array:
-    return likelihood.memberships(likelihood.space.from_public(public), chunk)[1].T
+def _responsibilities(likelihood: MixtureLikelihood, public: Params, rows: Rows) -> Array:
+    params = likelihood.space.from_public(public)
+    return each_row(lambda chunk: likelihood.memberships(params, chunk)[1].T, rows, likelihood.width())

@@ -4,13 +4,15 @@ Every start is a matrix of memberships (k, rows) over a small sample, which the 
 turns into parameters. So nothing here depends on the family.
 """
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import Rows, widen
+from jaxest.data.rows import Rows, to_rows, total, widen
 from jaxest.latent.likelihood import MixtureLikelihood, responsibilities
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
@@ -25,20 +27,14 @@ class MixtureStarts:
         self.k, self.n = likelihood.k, len(sample)
         self.rows = sample.to_rows()
         self.share = sample.weights / sample.weights.sum()
-        y = sample.columns["y"].reshape(self.n, -1).astype(float)
-        if "trials" in sample.columns:
-            y = y / np.maximum(sample.columns["trials"], 1)[:, None]
+        y = likelihood.family.features(widen(sample.columns)).reshape(self.n, -1)
         self.mean = self.share @ y
         sds = np.sqrt(self.share @ (y - self.mean) ** 2)
         self.sds = np.where(sds > 0, sds, 1.0)
         self.points = (y - self.mean) / self.sds
         self.squares = np.sum(self.points**2, axis=1)
-        fewest = (
-            likelihood.family.fewest_rows(y.shape[1])
-            if likelihood.family.can_collapse(likelihood.space.free)
-            else 1
-        )
-        self.fewest = min(int(np.ceil(fewest)), self.n)
+        can_collapse = likelihood.family.can_collapse(likelihood.space.free)
+        self.fewest = min(math.ceil(likelihood.family.fewest_rows(y.shape[1])), self.n) if can_collapse else 1
 
     def pooled(self) -> np.ndarray:
         """Every component fitted to all the rows."""
@@ -76,20 +72,13 @@ class MixtureStarts:
 
         `misfit` is minus the log-likelihood of each row of the sample under that fit.
         """
-        current = np.nan_to_num(responsibilities(model, best, self.sample.columns).T, nan=1 / self.k)
+        current = np.nan_to_num(responsibilities(model, best, self.rows).T, nan=1 / self.k)
         products = (current * self.share) @ current.T
         norms = np.sqrt(np.diag(products)) + 1e-150
         overlap = np.triu(products / np.outer(norms, norms) + 1e-6, 1)
         moves = ["poorly fitted rows", "split and merge", "new neighbourhood", "split and merge"]
-        moves += (
-            ["swap"]
-            * 2
-            * (
-                self.k > 1
-                and bool(self.likelihood.space.fixed or self.likelihood.space.priors)
-                and not self.likelihood.exchangeable
-            )
-        )
+        if not self.likelihood.exchangeable:
+            moves += ["swap", "swap"]
         kinds = [moves[i % len(moves)] for i in range(count)]
         starts = (
             self._move(kind, current.copy(), overlap, misfit, is_first=i < len(moves))
@@ -185,25 +174,29 @@ class MixtureStarts:
     def _one_hot(self, labels: np.ndarray) -> np.ndarray:
         return (labels == np.arange(self.k)[:, None]).astype(float)
 
-    def _coordinates(self, starts: Any) -> np.ndarray:
+    def _coordinates(self, starts: Iterable[np.ndarray]) -> np.ndarray:
         thetas = []
         for members in starts:
             if self.likelihood.family.is_discrete:
                 # A probability of exactly 0 or 1 is a fixed point of EM, so blend in a little of all rows.
                 members = members + 0.02 * np.maximum(members @ self.share, self.share.min())[:, None]
-            padded = np.zeros((self.k, len(self.rows.weights)))
-            padded[:, : self.n] = members
-            thetas.append(np.asarray(_from_memberships(self.likelihood, self.rows, padded)))
+            rows = to_rows((self.sample.columns, members.T), self.sample.counts)
+            thetas.append(_from_memberships(self.likelihood.centred(), rows))
         return np.array(thetas)
 
 
 @jit
-def _from_memberships(likelihood: MixtureLikelihood, rows: Rows, members: Array) -> Array:
-    chunk, members = widen(rows.columns), members * rows.weights
-    likelihood = likelihood.centred()
-    origins = jnp.broadcast_to(likelihood.center, (likelihood.k, *likelihood.center.shape))
-    if likelihood.is_centred:
-        origins = jnp.tensordot(members / members.sum(axis=1, keepdims=True), chunk["y"], 1)
-    params = likelihood.m_step(likelihood.summed_statistics(chunk, origins, members), origins, {})
-    # What the rows cannot determine starts at the data's own location and scale.
-    return jnp.nan_to_num(likelihood.space.unconstrain(params), nan=0.0, posinf=0.0, neginf=0.0)
+def _from_memberships(model: MixtureLikelihood, rows: Rows) -> Array:
+    """`rows` holds the sample's columns and the memberships."""
+
+    def first_moments(chunk: Any, weights: Array) -> tuple[Array, Array]:
+        members = chunk[1].T * weights
+        return members @ chunk[0]["y"], members.sum(axis=1)
+
+    sums, sizes = total(first_moments, rows, model.k)
+    means = (sums.T / sizes).T
+    origins = means if model.is_centred else jnp.broadcast_to(model.center, means.shape)
+    statistics = total(
+        lambda chunk, w: model.summed_statistics(chunk[0], origins, chunk[1].T * w), rows, model.width()
+    )
+    return model.space.start_from(model.m_step(statistics, origins, {}))

@@ -149,9 +149,8 @@ class CustomLikelihood(Likelihood):
     sample: Traced | None
     values_per_row: int = static()
 
-    @property
-    def width(self) -> int:
-        return self.values_per_row // 4 + 1  # most are fused away and never stored
+    def width(self, lanes: int = 1) -> int:
+        return lanes * (self.values_per_row // 4 + 1)  # most are fused away and never stored
 
     @property
     def takes_lanes(self) -> bool:

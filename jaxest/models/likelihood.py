@@ -25,10 +25,9 @@ class Likelihood(ABC):
     summed: ClassVar[bool] = False  # declares the methods of `SummedLikelihood`
     latent: ClassVar[bool] = False  # declares those of `jaxest.latent.MixtureLikelihood`
 
-    @property
     @abstractmethod
-    def width(self) -> int:
-        """Roughly how many numbers the model holds for each row."""
+    def width(self, lanes: int = 1) -> int:
+        """Roughly how many numbers the model holds for each row, when this many starts run together."""
 
     @property
     def takes_lanes(self) -> bool:

@@ -58,6 +58,10 @@ class Space:
         ]
         return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, parts)])
 
+    def start_from(self, params: Params) -> Array:
+        """As `unconstrain`, but a value that is not allowed starts at the data's own location or scale."""
+        return jnp.nan_to_num(self.unconstrain(params), nan=0.0, posinf=0.0, neginf=0.0)
+
     def to_public(self, params: Params) -> Params:
         return {name: self.constraints[name].to_public(value) for name, value in params.items()} | self.fixed
 
@@ -78,12 +82,8 @@ class Space:
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         return np.concatenate([c.reaches_edge(direction[at]) for _, c, at in self.blocks()])
 
-    def locate(self, init: Any) -> np.ndarray:
+    def locate(self, init: Mapping[str, Any]) -> np.ndarray:
         """Coordinates of a user's start, with NaN for the parameters that it leaves out."""
-        if not isinstance(init, Mapping):
-            raise ModelError(
-                f"`init` must be a dict of parameter values or a list of them, but holds {init!r}."
-            )
         if unknown := [name for name in init if name not in self.names]:
             raise ModelError(f"`init` names {unknown}, but the model's parameters are {list(self.names)}.")
         given = {

@@ -47,7 +47,9 @@ class Traced:
         return sum(aval.size for _, aval in _results(self.program.jaxpr))
 
     def calls_lapack(self) -> bool:
-        return any(equation.primitive.name in LAPACK_PRIMITIVES for equation, _ in _results(self.program.jaxpr))
+        return any(
+            equation.primitive.name in LAPACK_PRIMITIVES for equation, _ in _results(self.program.jaxpr)
+        )
 
     def reads(self) -> list[bool]:
         """For each leaf of the arguments, whether the function uses it."""

@@ -124,10 +124,7 @@ class AcceleratedEm(Solver):
         code = first_code(
             (accept & needs_care, Code.IMPRECISE),
             (accept & ~is_sound, Code.COLLAPSED),
-            (
-                accept & (gain <= tol) & ((lane.gain <= 10 * tol) & ~is_fresh | (gain <= 1e-3 * tol)),
-                Code.CONVERGED,
-            ),
+            (accept & (gain <= tol), Code.CONVERGED),
         )
         is_kept = accept & jnp.isfinite(found.value)
         theta, value = select(is_kept, (lane.theta + step, found.value), (lane.theta, lane.value))

@@ -12,6 +12,7 @@ import numpy as np
 from jaxest.numerics.trees import Array, pytree, select
 from jaxest.solvers.lane import Code, Lane, Solver, all_finite, first_code, fresh_lanes, rounding
 
+POLISH = 1e-9  # the gain that Newton is run to; a runaway shows only at a gain this small
 RESOLVED = 1e-11  # scaled curvatures below this are left to a change of basis
 SADDLE = -1e-6
 LONGEST_LOG_STEP = 5.0

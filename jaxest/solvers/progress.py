@@ -13,9 +13,11 @@ class Progress:
         self.wanted, self.started = wanted, time.monotonic()
         self.bar: Any = None
 
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self.started > PATIENCE if self.wanted == "auto" else bool(self.wanted)
+
     def show(self, done: int, total: int, stage: str) -> None:
-        if not self.wanted or (self.wanted == "auto" and time.monotonic() - self.started < PATIENCE):
-            return
         if self.bar is None:
             from tqdm.auto import tqdm
 

@@ -1,0 +1,89 @@
+"""Starts for a model without latent variables, and the diagnosis when none of them is any use."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.data.rows import total, widen
+from jaxest.data.table import any_in_row
+from jaxest.errors import DataError, ModelError, name_rows
+from jaxest.estimation.objective import Objective, SummedObjective, row_logliks, values_at
+from jaxest.numerics.precision import jit
+from jaxest.numerics.trees import Array
+from jaxest.solvers.driver import Batch
+from jaxest.solvers.newton import Newton
+
+CANDIDATES = 16  # random points that are screened for each scattered start
+
+
+def complete(objective: Objective, given: np.ndarray, by_newton: bool) -> np.ndarray:
+    """A start from coordinates with NaN where none was given. Newton fits those to the given ones."""
+    missing = np.isnan(given)
+    if not missing.any():
+        return given
+    theta = np.where(missing, _closed_form(objective) if objective.likelihood.summed else 0.0, given)
+    if missing.all() or not by_newton:
+        return theta
+    batch = Batch(Newton())
+    index = batch.add(Newton().init(objective, theta[None], np.diag(1.0 * missing)))
+    batch.run(objective, index, 100, 1e-3, 1)
+    return batch.lanes.theta[0]
+
+
+def scatter(
+    objective: Objective, data: Dataset, around: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Random starts, near `around` and at the data's own magnitudes, each the likeliest of several."""
+    shape, is_log = (count * CANDIDATES, len(around)), objective.logarithmic
+    sizes = rng.choice(_magnitudes(data.sample(256, rng)), shape) * np.exp(0.05 * rng.normal(size=shape))
+    from_data = np.where(is_log, np.log(np.abs(sizes)).clip(-20, 20), sizes)
+    spread = np.where(is_log, 1.0, np.maximum(np.abs(around), 1.0)) * np.exp(
+        rng.uniform(-1.5, 1.5, (shape[0], 1))
+    )
+    is_far = rng.random(shape) < rng.choice([0.0, 0.5, 1.0], (shape[0], 1))
+    candidates = np.where(is_far, from_data, around + spread * rng.normal(size=shape))
+    values = np.nan_to_num(values_at(objective, candidates), nan=-np.inf, posinf=-np.inf)
+    best = values.reshape(count, CANDIDATES).argmax(axis=1)
+    return candidates.reshape(count, CANDIDATES, -1)[np.arange(count), best]
+
+
+def why_not_finite(objective: Objective, data: Dataset, theta: np.ndarray) -> ValueError:
+    bad = ~np.isfinite(row_logliks(objective.likelihood, objective.space.values_at(theta), objective.rows))
+    if not bad.any():
+        return ModelError("The log prior is not finite at any start tried. Give an `init` at which it is.")
+    has_gap = bad & np.any(
+        [any_in_row(~np.isfinite(column)) for column in jax.tree.leaves(data.columns)], axis=0
+    )
+    if has_gap.any():
+        return DataError(
+            f"The data hold NaN or infinite values in {name_rows(data.in_users_rows(has_gap))}, and the "
+            "log-likelihood is not finite there. Drop those rows, or handle them in `loglik`."
+        )
+    remedy = "or the start is a poor one: give an `init` at which the log-likelihood is finite."
+    if bad.all():
+        return ModelError(f"The log-likelihood is not finite in any row. The model may be wrong, {remedy}")
+    rows = name_rows(data.in_users_rows(bad))
+    return DataError(
+        f"The log-likelihood is not finite in {rows}. The values may be outside the support, {remedy}"
+    )
+
+
+def _magnitudes(sample: Dataset) -> np.ndarray:
+    """Numbers of the sizes that parameters tend to have: the data's values and spreads, and their inverses."""
+    cells = np.column_stack([c.reshape(len(sample), -1) for c in jax.tree.leaves(widen(sample.columns))])
+    cells = np.nan_to_num(cells.astype(float), posinf=0.0, neginf=0.0)
+    levels, spans = np.quantile(cells, np.linspace(0, 1, 9), axis=0), np.ptp(cells, axis=0)
+    sizes = np.r_[spans[spans > 0], spans[spans > 0] / 10, 1.0]
+    beyond = np.r_[levels[-1] + 2 * spans, levels[0] - spans / 4]
+    pool = np.r_[levels.ravel(), beyond, sizes, -sizes, 1 / sizes, -1 / sizes]
+    return pool[pool != 0]
+
+
+@jit
+def _closed_form(objective: SummedObjective) -> Array:
+    model, space = objective.likelihood, objective.space
+    params = space.constrain(np.zeros(space.size))
+    _, statistics = total(partial(model.e_step, params), objective.rows, model.width())
+    return space.start_from(model.m_step(statistics, model.origins(params), {}))
