@@ -55,8 +55,8 @@ def fit_mle(
     method : str or optax optimiser
         "auto", "newton", "lbfgs", "em", "plain_em" or "hard_em".
     tol : float, optional
-        The most total log-likelihood that may be left to gain; 1e-6 by default. With 0, exactly
-        `max_iter` iterations are run.
+        The most total log-likelihood that may be left to gain. By default 1e-6, rising to 1e-4
+        at a million observations. With 0, exactly `max_iter` iterations are run.
     max_iter : int, optional
         The most iterations for each start.
     seed : int
@@ -130,7 +130,7 @@ def _fit(
     likelihood = binding.likelihood
     if likelihood.space.size == 0:
         raise ModelError(f"{model} has nothing to estimate. For its log-likelihood, use jx.log_likelihood.")
-    settings = Settings.of(likelihood, *options)
+    settings = Settings.of(likelihood, binding.data.n_obs, *options)
     rows = binding.data.merge_repeats() if binding.discrete else binding.data
     if settings.method == "hard_em":
         likelihood = replace(cast(MixtureLikelihood, likelihood), is_hard=True)

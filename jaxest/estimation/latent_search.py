@@ -17,7 +17,7 @@ SMALLEST_SAMPLE = 8192
 LARGEST_SAMPLE = 16  # times the first
 RACING_GAIN = 1e-4  # enough to rank starts by
 RACING_STEPS = 1024
-STEPS_ON_A_SAMPLE = 128
+STEPS_ON_A_SAMPLE = 96
 FINALISTS = 4  # lanes that may go on from a sample to all the rows
 CONTENDING = 0.5  # lanes this close to the leader are finished before one is chosen
 FEWEST_AGREEING = 4
@@ -113,10 +113,10 @@ class _Search:
 
     def _racing_gain(self, size: int) -> float:
         """On a sample, far less than its own noise and no finer."""
-        return 100 * RACING_GAIN * self.race.data.n_obs / size
+        return 200 * RACING_GAIN * self.race.data.n_obs / size
 
     def _move_to_sample(self, size: int) -> None:
-        self.race.move_to(size, self._racing_gain(size), self.width, STEPS_ON_A_SAMPLE, self.capacity)
+        self.race.move_to(size, self._racing_gain(size), self.width, STEPS_ON_A_SAMPLE // 3, self.capacity)
 
     def _grow_samples(self) -> None:
         race, size = self.race, self.first_size

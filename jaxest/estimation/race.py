@@ -20,7 +20,8 @@ from jaxest.solvers.progress import Progress
 LAP = 8  # iterations, at the least; after each lap, lanes are pruned and regrouped
 SAME_OPTIMUM = 0.01  # in log-likelihood
 SIGMAS = 3.0  # how far behind, in sampling errors, a start may be and stay in
-PACE = 20  # a lane is dropped if this many more laps like its last would leave it behind
+# A lane is dropped if this many more laps like its last would leave it behind: on all rows, and on a sample.
+PACE = (20, 5)
 
 
 @dataclass
@@ -127,7 +128,7 @@ class Race:
             return
         before = self.lanes.value[live[0]]
         for i in live:
-            self.lanes.code[i], self.entries[i].verdict = Code.FRESH, None
+            self.lanes.code[i], self.entries[i].verdict, self.batch.careful[i] = Code.FRESH, None, False
         self.climb(live, tol, width, most)
         # Retired lanes keep their distance from the old leader, so that all values stay comparable.
         if np.isfinite(after := self.lanes.value[live[0]]) and np.isfinite(before):
@@ -215,6 +216,6 @@ class Race:
         if leader is None:
             return running
         values = self.values
-        reach = values[running] + PACE * (values[running] - before[running]) + 5 * self.unit
+        reach = values[running] + PACE[self.on_sample] * (values[running] - before[running]) + 5 * self.unit
         self.retire(running[reach < values[leader]], "pruned")
         return running[reach >= values[leader]]

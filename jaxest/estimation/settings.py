@@ -13,7 +13,6 @@ from jaxest.solvers.first_order import FirstOrder, lbfgs
 from jaxest.solvers.lane import Solver
 from jaxest.solvers.newton import POLISH, Newton
 
-DEFAULT_TOL = 1e-6
 NEWTON_BY_DEFAULT = 256  # coordinates; beyond this, first-order steps are cheaper
 LARGEST_HESSIAN = 3000  # coordinates
 MOST_RESTARTS = 100_000
@@ -41,7 +40,7 @@ class Settings:
 
     @classmethod
     def of(
-        cls, likelihood: Likelihood, init: Any, restarts: Any, method: Any, tol: Any, max_iter: Any, seed: Any
+        cls, likelihood: Likelihood, n_obs: float, init: Any, restarts: Any, method: Any, tol: Any, max_iter: Any, seed: Any
     ) -> "Settings":
         inits = [] if init is None else list(init) if isinstance(init, list | tuple) else [init]
         if wrong := [start for start in inits if not isinstance(start, Mapping)]:
@@ -68,7 +67,7 @@ class Settings:
             solver,
             inits,
             restarts,
-            tol or DEFAULT_TOL,
+            tol or default_tol(n_obs),
             cap,
             max_iter is not None,
             tol == 0,
@@ -95,6 +94,11 @@ class Settings:
     @property
     def may_subsample(self) -> bool:
         return not self.is_textbook and self.method in ("em", "newton")
+
+
+def default_tol(n_obs: float) -> float:
+    """At its loosest, this leaves the estimates a seventieth of a standard error from the maximum."""
+    return min(max(1e-6, 1e-10 * n_obs), 1e-4)
 
 
 def _choose_solver(method: Any, likelihood: Likelihood) -> tuple[str, Solver]:
