@@ -21,6 +21,7 @@ ROUNDING_GAIN = 1e-4  # a stall with less than this left is put down to rounding
 CHECKING_STEPS = 100
 MOST_PASSES = 20
 WEAK = 1e-7  # a scaled curvature that may be an artefact of rounding or of a ridge's bend
+WEAK_UNLESS_SETTLED = 1e-3  # short of the floor of a bent valley, the bend adds curvature along it
 LARGEST_LOG_ERROR = 1e3  # a log or logit with a larger standard error is at an edge or on a ridge
 BLOWN_UP = 25.0  # a log coordinate this far out, at a stall, has run away
 RUNGS = 2.0 ** np.arange(8)
@@ -144,11 +145,16 @@ class _Examination:
         Along the eigenvectors, small curvatures are computed without cancellation. A real one stays
         the same after a tiny move in the other directions; one due to a ridge's bend does not.
         """
-        is_weak = spectrum.curvatures < WEAK
+        is_settled = lane.code == Code.CONVERGED and abs(lane.memory.softening - 1) < 0.2
+        is_weak = spectrum.curvatures < (WEAK if is_settled else WEAK_UNLESS_SETTLED)
         if not is_weak.any():
             return False
         strong, weak = spectrum.root[:, ~is_weak], spectrum.directions[:, is_weak]
-        nudge = 1e-4 * strong @ np.random.default_rng(0).normal(size=strong.shape[1])
+        nudge = (
+            max(1e-5, 10 * np.sqrt(lane.gain))
+            * strong
+            @ np.random.default_rng(0).uniform(0.5, 1, strong.shape[1])
+        )
         here, followed = self._profiled_information(self.theta, strong, weak)
         nearby, _ = self._profiled_information(self.theta + nudge, strong, weak)
         curvatures, vectors = np.linalg.eigh(here)
@@ -228,7 +234,7 @@ class _Examination:
     def _failure(self, lane: Lane, reason: str) -> Verdict:
         theta, value = self.last_allowed or (lane.theta, lane.value)
         outwards = np.sign(theta) * (self.logarithmic & ~self.held & (np.abs(theta) > BLOWN_UP))
-        if reason == "stall" and outwards.any():
+        if reason != "cap" and np.isfinite(value) and outwards.any():
             return Verdict(
                 "no_maximum",
                 theta,

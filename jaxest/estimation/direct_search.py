@@ -10,7 +10,7 @@ from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.race import Race
 from jaxest.estimation.verdict import Verdict
 from jaxest.numerics.trees import power_of_two
-from jaxest.solvers.newton import STYLES
+from jaxest.solvers.newton import SADDLE, STYLES
 
 WIDEST = 8  # lanes in one compiled batch
 SMALLEST_SAMPLE = 8192
@@ -29,7 +29,7 @@ def search_direct(race: Race, declared: Mapping[str, Any]) -> tuple[int, Verdict
     starts = np.array(
         [complete(race.objective, space.locate(init), settings.method == "newton") for init in inits]
     )
-    search = _Search(race)
+    search = _Search(race, bool(declared))
     lane, verdict = search.run(starts)
     if race.on_sample:
         lane, verdict = search.on_all_rows(lane, verdict)
@@ -39,8 +39,8 @@ def search_direct(race: Race, declared: Mapping[str, Any]) -> tuple[int, Verdict
 
 
 class _Search:
-    def __init__(self, race: Race) -> None:
-        self.race, self.settings = race, race.settings
+    def __init__(self, race: Race, has_declared_start: bool) -> None:
+        self.race, self.settings, self.has_declared_start = race, race.settings, has_declared_start
         self.is_cheap = race.objective.hessian_cost <= WORTH_RETRYING
         self.origins: list[np.ndarray] = []  # of each lane
 
@@ -61,7 +61,9 @@ class _Search:
             lane, verdict = self._climb(
                 again, [entry.kind] * len(styles), 1, start=entry.start, styles=styles
             )
-        is_poor = not np.isfinite(verdict.value) or (self.is_cheap and not verdict.is_clear)
+        is_poor = not np.isfinite(verdict.value) or (
+            self.is_cheap and (not verdict.is_clear or self._may_have_others())
+        )
         if is_poor and settings.restarts is None and not (verdict.reason == "cap" and settings.is_capped):
             lane, verdict = self._climb(
                 self._scatter(starts[0], EXTRA_STARTS), ["scattered"] * EXTRA_STARTS, 1
@@ -78,6 +80,14 @@ class _Search:
             race.lanes.theta[lane], race.lanes.n_iter[lane] = self.origins[lane], 0
         race.move_to(len(race.data), self.settings.final_tol, 1)
         return self._best(1)
+
+    def _may_have_others(self) -> bool:
+        """Whether a climb from no particular start has shown that the objective is not concave."""
+        is_blind = (
+            self.settings.method == "newton" and not self.settings.inits and not self.has_declared_start
+        )
+        is_tiny = self.race.objective.hessian_cost <= WORTH_RETRYING / 100
+        return is_blind and is_tiny and self.race.lanes.memory.convexity.min() < SADDLE
 
     def _scatter(self, around: np.ndarray, count: int) -> np.ndarray:
         return scatter(self.race.objective, self.race.sample, around, count, self.race.rng)

@@ -31,12 +31,21 @@ def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
         race.lanes.theta[lane], race.lanes.value[lane] = verdict.theta, verdict.value
         if race.likelihood.latent and (verdict.reason == "unbounded" or race.is_spike(verdict.theta)):
             race.retire(lane, "degenerate")
+        elif verdict.status == "not_converged" and _all_others_collapsed(race, lane):
+            race.retire(race.agreeing(lane), "not_converged")
         elif race.entries[lane].retired is None:
             return int(lane), verdict
     lane = int(np.argmax(race.values))
     theta, status = race.lanes.theta[lane], race.entries[lane].retired or "not_converged"
     value = float(values_at(_soft(race.objective.careful()), theta[None])[0])
     return lane, Verdict(status, theta, value, reason="" if status == "degenerate" else "non-finite")
+
+
+def _all_others_collapsed(race: Race, lane: int) -> bool:
+    """Then a lane that is stuck, on the saddle where components coincide, is not the story to tell."""
+    stuck = race.agreeing(lane)
+    others = [entry.retired for i, entry in enumerate(race.entries) if i not in stuck]
+    return not race.settings.is_capped and bool(others) and set(others) == {"degenerate"}
 
 
 def _revive_best_pruned(race: Race, width: int) -> bool:

@@ -20,8 +20,11 @@ RACING_STEPS = 1024
 STEPS_ON_A_SAMPLE = 96
 FINALISTS = 4  # lanes that may go on from a sample to all the rows
 CONTENDING = 0.5  # lanes this close to the leader are finished before one is chosen
-FEWEST_AGREEING = 4
-FEWEST_BY_DEFAULT, MOST_BY_DEFAULT = 96, 384  # starts; a third as many when the rows are sampled
+FEWEST_AGREEING = 6
+# The fewest and the most starts by default. Small data have the most local optima, and cost the least.
+SMALL_DATA = 2048
+DEFAULT_STARTS = {"small": (160, 512), "medium": (64, 192), "sampled": (32, 96)}
+MOST_WHILE_IMPROVING = 1024
 
 
 def search_latent(race: Race) -> tuple[int, Verdict]:
@@ -32,7 +35,7 @@ class _Search:
     def __init__(self, race: Race) -> None:
         self.race, self.settings = race, race.settings
         self.model = cast(MixtureLikelihood, race.likelihood)
-        rows_to_fit = self.model.k * max(self.model.family.fewest_rows(self.model.center.size), 4)
+        rows_to_fit = self.model.k * max(self.model.family.fewest_rows(self.model.center.size), 8)
         self.seeding_size = power_of_two(max(2048, 3 * rows_to_fit))
         self.first_size = max(SMALLEST_SAMPLE, power_of_two(12 * rows_to_fit))
         self.capacity = min(LARGEST_SAMPLE * self.first_size, power_of_two(len(race.data) / 4))
@@ -97,11 +100,16 @@ class _Search:
         race = self.race
         if self.wanted is not None:
             return min(max(self.width, self.first_wave // 4), self.wanted - race.n_starts)
-        fewest, most = (n // (3 if self.samples else 1) for n in (FEWEST_BY_DEFAULT, MOST_BY_DEFAULT))
+        size = "sampled" if self.samples else "small" if len(race.data) <= SMALL_DATA else "medium"
+        fewest, most = DEFAULT_STARTS[size]
         agreeing = len(race.agreeing(live[0])) if len(live := race.live()) else 0
         is_unanimous = since_better >= 1 and agreeing >= 0.75 * race.n_starts
         is_settled = since_better >= (1 if self.samples else 3) and agreeing >= FEWEST_AGREEING
-        is_done = is_unanimous or (is_settled and race.n_starts >= fewest) or race.n_starts >= most
+        is_done = (
+            is_unanimous
+            or (is_settled and race.n_starts >= fewest)
+            or race.n_starts >= (most if since_better >= 3 else MOST_WHILE_IMPROVING)
+        )
         return 0 if is_done else self.width * (WIDEST if self.width == 1 else 1)
 
     def _climb(self, index: np.ndarray) -> None:

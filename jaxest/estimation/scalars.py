@@ -64,19 +64,14 @@ class Scalars:
         if not verdict.directions:
             return {}
         errors = 0.0 if verdict.root is None else np.linalg.norm(self.along(verdict.root.T), axis=0)
-        changes = {status: np.abs(self.along(rows)) for status, rows in verdict.directions.items()}
-        # A vanishing gap between ordered values moves them little, so the most moved always count.
-        return {
-            status: (
-                (change > NOTICEABLE * errors)
-                | (
-                    (change >= 0.5 * change.max(1, keepdims=True))
-                    & (change > 0)
-                    & ~(change > NOTICEABLE * errors).any(1, keepdims=True)
-                )
-            ).any(axis=0)
-            for status, change in changes.items()
-        }
+        concerned = {}
+        for status, directions in verdict.directions.items():
+            changes = np.abs(self.along(directions))
+            is_moved = changes > NOTICEABLE * errors
+            # A gap that vanishes between ordered values moves none of them noticeably.
+            is_moved[np.arange(len(changes)), changes.argmax(axis=1)] |= ~is_moved.any(axis=1)
+            concerned[status] = is_moved.any(axis=0)
+        return concerned
 
     def at_edges(self, on_edge: np.ndarray) -> Params:
         """The parameters, with these scalars moved the last hair's breadth to their bound."""

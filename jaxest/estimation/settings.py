@@ -40,7 +40,15 @@ class Settings:
 
     @classmethod
     def of(
-        cls, likelihood: Likelihood, n_obs: float, init: Any, restarts: Any, method: Any, tol: Any, max_iter: Any, seed: Any
+        cls,
+        likelihood: Likelihood,
+        n_obs: float,
+        init: Any,
+        restarts: Any,
+        method: Any,
+        tol: Any,
+        max_iter: Any,
+        seed: Any,
     ) -> "Settings":
         inits = [] if init is None else list(init) if isinstance(init, list | tuple) else [init]
         if wrong := [start for start in inits if not isinstance(start, Mapping)]:

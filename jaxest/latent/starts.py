@@ -18,6 +18,7 @@ from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
 
 FRESH_KINDS = ("k-means++", "random rows", "k-means++", "neighbourhoods", "k-means++", "random partition")
+MOVES = ("poorly fitted rows", "split and merge", "new neighbourhood", "split and merge")
 LLOYD_STEPS = 3
 
 
@@ -73,45 +74,47 @@ class MixtureStarts:
         `misfit` is minus the log-likelihood of each row of the sample under that fit.
         """
         current = np.nan_to_num(responsibilities(model, best, self.rows).T, nan=1 / self.k)
-        products = (current * self.share) @ current.T
-        norms = np.sqrt(np.diag(products)) + 1e-150
-        overlap = np.triu(products / np.outer(norms, norms) + 1e-6, 1)
-        moves = ["poorly fitted rows", "split and merge", "new neighbourhood", "split and merge"]
-        if not self.likelihood.exchangeable:
-            moves += ["swap", "swap"]
+        sizes = current @ self.share
+        # The components that would be missed least, and those that fit their rows worst, come first.
+        spare = np.argsort(-np.log(np.maximum(1 - current, 1e-3)) @ self.share)
+        mean_misfits = current @ (self.share * np.nan_to_num(misfit, posinf=0.0)) / (sizes + 1e-300)
+        strained = np.argsort(-sizes * (mean_misfits - mean_misfits.min() + 0.5))
+        moves = MOVES if self.likelihood.exchangeable else (*MOVES, "swap", "swap")
         kinds = [moves[i % len(moves)] for i in range(count)]
-        starts = (
-            self._move(kind, current.copy(), overlap, misfit, is_first=i < len(moves))
-            for i, kind in enumerate(kinds)
-        )
+        starts = (self._move(kind, current.copy(), spare, strained, misfit) for kind in kinds)
         return self._coordinates(starts), kinds
 
     def _move(
-        self, kind: str, members: np.ndarray, overlap: np.ndarray, misfit: np.ndarray, is_first: bool
+        self, kind: str, members: np.ndarray, spare: np.ndarray, strained: np.ndarray, misfit: np.ndarray
     ) -> np.ndarray:
         if kind == "swap":
             pair = self.rng.choice(self.k, 2, replace=False)
             members[pair] = members[pair[::-1]]
             return members
-        odds = overlap.ravel() ** (4 if is_first else self.rng.choice([0.25, 1.0]))
-        kept, freed = self.rng.permutation(divmod(self.rng.choice(odds.size, p=odds / odds.sum()), self.k))
-        members[kept] += members[freed]
+        freed = self._early_one(spare)
+        others = np.delete(np.arange(self.k), freed)
+        overlaps = members[others] @ (members[freed] * self.share) + 1e-300
+        members[self.rng.choice(others, p=overlaps / overlaps.sum())] += members[freed]
         members[freed] = 0
         if kind == "split and merge":
-            odds = (members @ self.share) * np.where(np.arange(self.k) == kept, 0.3, 1.0)
-            taken = self._split(members[self.rng.choice(self.k, p=odds / odds.sum())])
+            taken = self._split(members[self._early_one(strained[strained != freed])])
         elif kind == "new neighbourhood":
             taken = self._neighbourhood(self._random_rows(1)[0])
         else:
-            worst = np.argsort(-misfit)[int(np.exp(self.rng.uniform(0, np.log(min(self.n, 64))))) - 1]
-            taken = self._neighbourhood(worst, most=4 * self.fewest)
+            taken = self._neighbourhood(self._early_one(np.argsort(-misfit)[:256], 1.0), most=4 * self.fewest)
         members *= 1 - 0.999 * taken
         members[freed] = taken
         return members
 
+    def _early_one(self, ranked: np.ndarray, steepness: float | None = None) -> int:
+        """A random item, the likelier the earlier it stands; the more so in a long list."""
+        odds = np.arange(1.0, len(ranked) + 1) ** -(steepness or np.log10(2 * len(ranked)))
+        return int(self.rng.choice(ranked, p=odds / odds.sum()))
+
     def _split(self, member: np.ndarray) -> np.ndarray:
         """Part of a component: one side of a direction in which it is wide, or its core."""
-        weights = member * self.share / (member @ self.share)
+        weights = (member + 1e-300) * self.share
+        weights /= weights.sum()
         offsets = self.points - weights @ self.points
         if self.rng.random() < 0.25:
             position, cut = np.sum(offsets**2, axis=1), self.rng.uniform(0.15, 0.6)
@@ -127,7 +130,7 @@ class MixtureStarts:
         nearest = self._distances(self.points[chosen])[0]
         for _ in range(1, self.k):
             odds = np.cumsum(nearest * self.share + 1e-300)
-            trials = np.searchsorted(odds, self.rng.random(2 + int(np.log(self.k))) * odds[-1])
+            trials = np.searchsorted(odds, self.rng.random(2 + int(np.log(self.k) ** 2 / 2)) * odds[-1])
             closer = np.minimum(self._distances(self.points[trials]), nearest)
             best = np.argmin(closer @ self.share)
             chosen.append(trials[best])

@@ -15,9 +15,8 @@ import numpy as np
 
 from jaxest.numerics.trees import Array, pytree, static
 
-# Beyond these, a probability would round to exactly 0 or 1, where densities have no derivative.
+# Beyond this, a probability would round to exactly 0 or 1, where densities have no derivative.
 LARGEST_LOGIT = 33.0
-SMALLEST_LOG = -300.0
 
 
 class Constraint(ABC):
@@ -120,7 +119,7 @@ class Bounded(Constraint):
         if self.high is None:
             return self.low + self.unit * jnp.exp(theta)
         # Not jax.nn.sigmoid: its derivative, p (1 - p), has lost its digits by the time p is near 1.
-        return self.low + (self.high - self.low) / (1 + jnp.exp(-jnp.maximum(theta, SMALLEST_LOG)))
+        return self.low + (self.high - self.low) / (1 + jnp.exp(-theta))
 
     def unconstrain(self, value: Array) -> Array:
         if self.low is None and self.high is None:

@@ -48,6 +48,7 @@ class Memory(NamedTuple):
     stretch: Array
     failures: Array
     whiten: Array  # takes a gradient to a vector whose squared length is twice the gain
+    convexity: Array  # the most negative scaled curvature met on the way
     softening: Array  # curvature along the last step, after it over before it
     persistence: Array  # the next step over the last, along the last
 
@@ -62,25 +63,11 @@ class Newton(Solver):
         n, size = thetas.shape
         bases = np.broadcast_to(np.eye(size) if basis is None else basis, (n, size, size)).copy()
 
-        def full(value: float, *shape: int) -> np.ndarray:
-            return np.full((n, *shape), value)
-
-        vector, matrix = (lambda: full(0.0, size)), (lambda: full(0.0, size, size))
-        memory = Memory(
-            bases,
-            np.broadcast_to(styles, (n, 2)).copy(),
-            vector(),
-            matrix(),
-            vector(),
-            vector(),
-            full(0.0),
-            full(0.0),
-            full(1.0),
-            full(0),
-            matrix(),
-            full(1.0),
-            full(0.0),
+        shapes = dict.fromkeys(["information", "whiten"], (size, size)) | dict.fromkeys(
+            ["gradient", "scale", "move"], (size,)
         )
+        memory = Memory(**{name: np.zeros((n, *shapes.get(name, ()))) for name in Memory._fields})
+        memory = memory._replace(basis=bases, style=np.broadcast_to(styles, (n, 2)).copy())
         return fresh_lanes(thetas, memory)
 
     def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
@@ -123,7 +110,7 @@ class Newton(Solver):
             (is_wanted & ~accept & (not objective.is_careful), Code.IMPRECISE),
             (is_fresh & ~accept, Code.NON_FINITE),
             (is_done, Code.CONVERGED),
-            (memory.failures >= jnp.where(gain < END_GAME, 8, MOST_FAILURES), Code.STALLED),
+            ((tol >= 0) & (memory.failures >= jnp.where(gain < END_GAME, 8, MOST_FAILURES)), Code.STALLED),
         )
         return lane._replace(theta=theta, value=value, gain=gain, code=code, memory=memory)
 
@@ -170,6 +157,12 @@ def _propose(
         memory.failures == 0, (move @ information @ last) / (last @ information @ last), 0.0
     )
     memory = memory._replace(
-        scale=scale, move=move, promise=promise, damping=damping, whiten=whiten, persistence=persistence
+        scale=scale,
+        move=move,
+        promise=promise,
+        damping=damping,
+        whiten=whiten,
+        convexity=jnp.minimum(memory.convexity, curvatures[0]),
+        persistence=persistence,
     )
     return memory, gain, is_saddle
