@@ -6,24 +6,24 @@ curvature, which is probed, named and held still while the rest is finished.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from jaxest.estimation.objective import Objective, values_at
+from jaxest.estimation.spectrum import WEAK_UNLESS_SETTLED, Spectrum
 from jaxest.estimation.verdict import STATUSES, Verdict
 from jaxest.numerics.trees import take
 from jaxest.solvers.driver import Batch, Trace
 from jaxest.solvers.lane import Code, Lane, rounding
-from jaxest.solvers.newton import POLISH, SADDLE, Newton, flatness
+from jaxest.solvers.newton import POLISH, Newton
 
 ROUNDING_GAIN = 1e-4  # a stall with less than this left is put down to rounding
 CHECKING_STEPS = 100
 MOST_PASSES = 20
-WEAK = 1e-7  # a scaled curvature that may be an artefact of rounding or of a ridge's bend
-WEAK_UNLESS_SETTLED = 1e-3  # short of the floor of a bent valley, the bend adds curvature along it
 LARGEST_LOG_ERROR = 1e3  # a log or logit with a larger standard error is at an edge or on a ridge
+LARGEST_RELATIVE_ERROR = 100  # any other coordinate with a larger one may be running away
 BLOWN_UP = 25.0  # a log coordinate this far out, at a stall, has run away
+FALL = 1e-2  # a drop in the objective that a probe counts
 RUNGS = 2.0 ** np.arange(8)
 NEAR_THE_MIDDLE = np.array([0, 2, 4, 7, 10, 14, 19, 25.0])
 
@@ -41,28 +41,6 @@ def certify(
     Steps past the budget serve only to examine a point that is already within `tol` of the maximum.
     """
     return _Examination(objective, theta, budget, tol, on_round).run(lane)
-
-
-@dataclass(frozen=True)
-class Spectrum:
-    """A lane's information, scaled to a unit diagonal and diagonalised."""
-
-    curvatures: np.ndarray
-    directions: np.ndarray  # columns, in `theta`
-
-    @classmethod
-    def of(cls, lane: Lane, logarithmic: np.ndarray) -> "Spectrum":
-        used = lane.memory.basis.any(axis=0)
-        basis = lane.memory.basis[:, used]
-        information = lane.memory.information[np.ix_(used, used)] + flatness(lane.value, basis, logarithmic)
-        scale = np.sqrt(np.abs(np.diag(information)))
-        scale[scale == 0] = 1.0
-        curvatures, vectors = np.linalg.eigh(information / scale / scale[:, None])
-        return cls(curvatures, basis / scale @ vectors)
-
-    @property
-    def root(self) -> np.ndarray:
-        return self.directions / np.sqrt(np.maximum(self.curvatures, 1e-15))
 
 
 class _Examination:
@@ -87,6 +65,7 @@ class _Examination:
         self.edges: list[np.ndarray] = []  # directions in which the objective levels off, or never falls
         self.ridges: list[np.ndarray] = []
         self.nulls: list[np.ndarray] = []
+        self.runaways: list[np.ndarray] = []
 
     def run(self, lane: Lane | None) -> Verdict:
         for _ in range(MOST_PASSES):
@@ -94,12 +73,11 @@ class _Examination:
             if not np.isfinite(lane.value) or lane.code == Code.NON_FINITE:
                 return self._failure(lane, "non-finite")
             spectrum = Spectrum.of(lane, self.logarithmic)
-            allowed = max(self.tol, ROUNDING_GAIN) if lane.code == Code.STALLED else self.tol
-            if lane.code != Code.CONVERGED and not (
-                lane.gain <= allowed and (spectrum.curvatures > SADDLE).all()
+            if not self._is_near_the_top(spectrum):
+                return self._failure(lane, "cap" if lane.code == Code.RUNNING else "stall")
+            if not (
+                self._hold_inert(spectrum) or self._find_runaway(spectrum) or self._resolve_weak(spectrum)
             ):
-                return self._failure(lane, "stall" if lane.code == Code.STALLED else "cap")
-            if not (self._hold_inert(lane, spectrum) or self._resolve_weak(lane, spectrum)):
                 return self._success(lane, spectrum)
             last, lane = lane, None
         return self._failure(last, "stall")
@@ -123,98 +101,78 @@ class _Examination:
         self.theta = batch.lanes.theta[0]
         return take(batch.lanes, 0)
 
-    def _hold_inert(self, lane: Lane, spectrum: Spectrum) -> bool:
+    def _is_near_the_top(self, spectrum: Spectrum) -> bool:
+        lane = spectrum.lane
+        allowed = {Code.STALLED: max(self.tol, ROUNDING_GAIN), Code.BLOCKED: 10 * POLISH}.get(
+            lane.code, self.tol
+        )
+        # A slight upward curve may be only a ridge's bend, which the examination goes on to test.
+        is_saddle = (spectrum.curvatures < -WEAK_UNLESS_SETTLED).any()
+        return lane.code == Code.CONVERGED or (lane.gain <= allowed and not is_saddle)
+
+    def _hold_inert(self, spectrum: Spectrum) -> bool:
         """Probe and hold the log coordinates that barely matter. True if the climb must be redone."""
         root, found = spectrum.root, False
-        largest = min(LARGEST_LOG_ERROR, 0.03 / np.sqrt(rounding(lane.value)))
+        largest = min(LARGEST_LOG_ERROR, 0.03 / np.sqrt(rounding(spectrum.lane.value)))
         while (errors := np.linalg.norm(root, axis=1) * (self.logarithmic & ~self.held)).max() > largest:
             j, found = errors.argmax(), True
             along = root[j] / errors[j]
             direction = root @ along / errors[j]  # the others follow coordinate j as best they can
-            if self._probe(lane, direction, abs(self.theta[j]), self.edges, self.ridges):
+            side = self._probe(spectrum.lane, direction, abs(self.theta[j]))
+            if side is None:
                 return True
+            (self.edges if side else self.ridges).append((side or 1e6) * direction)
             root = root - np.outer(root @ along, along)
             self.held[j] = True
         if found:
             self.basis, self.nulls = np.diag(1.0 * ~self.held), []
         return found
 
-    def _resolve_weak(self, lane: Lane, spectrum: Spectrum) -> bool:
-        """Tell near collinearity from a true ridge. True if the climb must be redone, in a better basis.
+    def _find_runaway(self, spectrum: Spectrum) -> bool:
+        """Look at the part of `theta` that is tiny beside its own error. True if the climb must be redone.
 
-        Along the eigenvectors, small curvatures are computed without cancellation. A real one stays
-        the same after a tiny move in the other directions; one due to a ridge's bend does not.
+        If the objective falls when that part is taken away, and not when it is doubled, it is running away.
         """
-        is_settled = lane.code == Code.CONVERGED and abs(lane.memory.softening - 1) < 0.2
-        is_weak = spectrum.curvatures < (WEAK if is_settled else WEAK_UNLESS_SETTLED)
-        if not is_weak.any():
-            return False
-        strong, weak = spectrum.root[:, ~is_weak], spectrum.directions[:, is_weak]
-        nudge = (
-            max(1e-5, 10 * np.sqrt(lane.gain))
-            * strong
-            @ np.random.default_rng(0).uniform(0.5, 1, strong.shape[1])
+        errors = np.linalg.norm(spectrum.root, axis=1)
+        is_suspect = (
+            ~self.logarithmic & (self.theta != 0) & (errors > LARGEST_RELATIVE_ERROR * np.abs(self.theta))
         )
-        here, followed = self._profiled_information(self.theta, strong, weak)
-        nearby, _ = self._profiled_information(self.theta + nudge, strong, weak)
-        curvatures, vectors = np.linalg.eigh(here)
-        change = np.abs(np.einsum("ij,ik,kj->j", vectors, nearby, vectors) - curvatures)
-        size = np.abs(curvatures)
-        is_real = (size > max(1e-24, 1e-13 * size.max())) & (change < 0.3 * size)
-        directions = followed @ vectors
-        self.basis = self._padded(strong, directions[:, is_real])
-        if (nulls := directions[:, ~is_real]).size:
-            # A coefficient may have run so far that its effect underflowed, which also looks flat.
-            outwards = nulls @ np.linalg.lstsq(nulls, self.theta)[0]
-            if not self._probe(lane, outwards / 32, 32, self.edges, []):
-                self.nulls += list(1e3 * nulls.T)
+        if self.runaways or not is_suspect.any():
+            return False
+        part = spectrum.undetermined_part(is_suspect, LARGEST_RELATIVE_ERROR / 3)
+        side = self._probe(spectrum.lane, part / 32, 32)
+        if side:
+            self.runaways = [errors * is_suspect]
+        return side is None
+
+    def _resolve_weak(self, spectrum: Spectrum) -> bool:
+        """True if the climb must be redone, in a better basis."""
+        if not spectrum.is_weak.any():
+            return False
+        self.basis, nulls = spectrum.resolve_weak(self.objective, self.on_round)
+        self.nulls += list(1e3 * nulls.T)
         return True
 
-    def _profiled_information(
-        self, theta: np.ndarray, strong: np.ndarray, weak: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The information along `weak` when the `strong` directions follow, and the directions so followed."""
-        batch = Batch(Newton(), self.on_round)
-        index = batch.add(Newton().init(self.objective, theta[None], self._padded(strong, weak)))
-        batch.run(self.objective, index, 0, POLISH, 1)
-        n, m = strong.shape[1], strong.shape[1] + weak.shape[1]
-        information = batch.lanes.memory.information[0]
-        follow = np.linalg.lstsq(information[:n, :n], information[:n, n:m])[0]
-        return information[n:m, n:m] - information[n:m, :n] @ follow, weak - strong @ follow
+    def _probe(self, lane: Lane, direction: np.ndarray, to_middle: float) -> int | None:
+        """Try long steps each way: 1 or -1 for the only side on which the objective never falls, else 0.
 
-    def _probe(
-        self,
-        lane: Lane,
-        direction: np.ndarray,
-        to_middle: float,
-        edges: list[np.ndarray],
-        ridges: list[np.ndarray],
-    ) -> bool:
-        """Try long steps each way, and file the direction. True if one found a higher point to go on from."""
+        None if a step found a higher point, from which the examination then starts again.
+        """
         rungs = np.r_[RUNGS, np.maximum(to_middle - NEAR_THE_MIDDLE, 1)]
         thetas = self.theta + np.r_[rungs, -rungs][:, None] * direction
-        values = values_at(self.objective, thetas)
-        noise = 10 * rounding(lane.value) + 100 * POLISH + 2 * lane.gain
-        if (is_higher := np.isfinite(values) & (values > lane.value + noise)).any():
-            self.theta = thetas[np.where(is_higher, values, -np.inf).argmax()]
-            self._forget()
-            return True
         # Only finite values count, since a model may overflow at the far rungs.
-        falls = (np.isfinite(values) & (values < lane.value - 100 * noise)).reshape(2, -1).any(axis=1)
-        if falls[0] == falls[1]:
-            ridges.append(1e6 * direction)
-        else:
-            edges.append(-direction if falls[0] else direction)
-        return False
-
-    def _padded(self, *blocks: np.ndarray) -> np.ndarray:
-        columns = np.hstack(blocks)
-        return np.pad(columns, [(0, 0), (0, len(columns) - columns.shape[1])])
+        rises = np.nan_to_num(values_at(self.objective, thetas) - lane.value, posinf=0.0, neginf=0.0)
+        noise = 10 * rounding(lane.value) + 100 * POLISH + 10 * lane.gain
+        if rises.max() > noise:
+            self.theta = thetas[rises.argmax()]
+            self._forget()
+            return None
+        forwards, backwards = (rises < -FALL - noise).reshape(2, -1).any(axis=1)
+        return int(backwards) - int(forwards)
 
     def _success(self, lane: Lane, spectrum: Spectrum) -> Verdict:
         root = spectrum.root
-        found: dict[str, list[np.ndarray]] = {status: [] for status in STATUSES}
-        found["unidentified"] = self.ridges + self.nulls
+        found = {"boundary": [], "unidentified": self.ridges + self.nulls, "no_maximum": self.runaways}
         for edge in self.edges:
             moving = np.abs(edge) > np.maximum(1e-3 * np.linalg.norm(root, axis=1), 0.01 * self.logarithmic)
             ends = self.objective.space.reaches_edge(edge)[moving].all()
@@ -225,7 +183,7 @@ class _Examination:
             step = lane.memory.basis @ lane.memory.move / np.sqrt(2 * lane.gain + 1e-300)
             found["no_maximum" if lane.memory.persistence > 0.85 else "unidentified"].append(step)
         directions = {status: np.array(rows) for status, rows in found.items() if rows}
-        status = list(directions)[-1] if directions else "ok"
+        status = max(directions, key=STATUSES.index, default="ok")
         theta, value = self.last_allowed or (lane.theta, lane.value)
         if lane.value - value > self.tol + rounding(value):
             return Verdict("not_converged", theta, value, lane.value - value, "cap", steps=self.steps)
@@ -234,15 +192,9 @@ class _Examination:
     def _failure(self, lane: Lane, reason: str) -> Verdict:
         theta, value = self.last_allowed or (lane.theta, lane.value)
         outwards = np.sign(theta) * (self.logarithmic & ~self.held & (np.abs(theta) > BLOWN_UP))
-        if reason != "cap" and np.isfinite(value) and outwards.any():
-            return Verdict(
-                "no_maximum",
-                theta,
-                value,
-                lane.gain,
-                "unbounded",
-                None,
-                {"no_maximum": outwards[None]},
-                self.steps,
-            )
-        return Verdict("not_converged", theta, value, lane.gain, reason, steps=self.steps)
+        if reason == "cap" or not np.isfinite(value) or not (outwards.any() or self.runaways):
+            return Verdict("not_converged", theta, value, lane.gain, reason, steps=self.steps)
+        reason, directions = ("", np.array(self.runaways)) if self.runaways else ("unbounded", outwards[None])
+        return Verdict(
+            "no_maximum", theta, value, lane.gain, reason, None, {"no_maximum": directions}, self.steps
+        )

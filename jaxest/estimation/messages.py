@@ -34,8 +34,8 @@ REASONS = {
     ),
     "cap": "Stopped at the limit on iterations with about {gain:.2g} still to gain. Raise `max_iter`, or give a better `init`.",
     "stall": (
-        "No step improves the fit, yet the gradient is not zero. The log-likelihood may have a kink, a jump or a "
-        "bound here: declare any bound as a constraint, or try another `init`."
+        "No step improves the fit, yet the gradient is not zero. The log-likelihood may have a kink here, or turn "
+        "NaN just beyond: declare any bound as a constraint, compute in logs, or try another `init`."
     ),
     "non-finite": "The log-likelihood or its derivatives are not finite. Try another `init`.",
 }

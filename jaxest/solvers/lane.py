@@ -19,6 +19,7 @@ class Code(IntEnum):
     NON_FINITE = 4
     COLLAPSED = 5
     IMPRECISE = 6  # must go on with the objective's careful arithmetic
+    BLOCKED = 7  # stalled, because the objective is not finite just beyond
 
 
 class Lane(NamedTuple):

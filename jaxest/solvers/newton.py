@@ -82,7 +82,8 @@ class Newton(Solver):
         is_better = (rise > 0) | ((lane.gain < END_GAME) & (rise > -END_GAME) & nearer)
         is_level = (lane.gain <= tol) & (rise >= -rounding(value))
         is_wanted = jnp.isfinite(value) & (is_fresh | is_better | is_level)
-        accept = is_wanted & all_finite(gradient, information)
+        is_blocked = ~all_finite(value, gradient, information)
+        accept = is_wanted & ~is_blocked
 
         quality = jnp.where(lane.gain < END_GAME, 1.0, rise / old.promise)
         new = old._replace(
@@ -106,11 +107,13 @@ class Newton(Solver):
 
         # Two small gains in a row, since the last step shows whether the maximum is a regular one.
         is_done = ~is_fresh & ~is_saddle & (gain <= tol) & ((lane.gain <= tol) | (gain <= 1e-8 * tol))
+        is_stuck = (tol >= 0) & (memory.failures >= jnp.where(gain < END_GAME, 8, MOST_FAILURES))
         code = first_code(
             (is_wanted & ~accept & (not objective.is_careful), Code.IMPRECISE),
             (is_fresh & ~accept, Code.NON_FINITE),
             (is_done, Code.CONVERGED),
-            ((tol >= 0) & (memory.failures >= jnp.where(gain < END_GAME, 8, MOST_FAILURES)), Code.STALLED),
+            (is_stuck & is_blocked, Code.BLOCKED),
+            (is_stuck, Code.STALLED),
         )
         return lane._replace(theta=theta, value=value, gain=gain, code=code, memory=memory)
 
