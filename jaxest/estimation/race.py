@@ -45,6 +45,7 @@ class Race:
         self.sample = data
         self.certain = np.zeros(0, int)  # rows that every sample must include
         self._sample_objective: Objective | None = None
+        self.report()
 
     @cached_property
     def whole(self) -> Objective:
@@ -197,9 +198,9 @@ class Race:
 
     def report(self) -> None:
         if self.progress.is_due:
-            running = np.flatnonzero(self.lanes.code <= Code.RUNNING)
+            running = np.flatnonzero(self.lanes.code <= Code.RUNNING) if self.entries else []
             busy = {self.entries[i].start for i in running if self.entries[i].retired is None}
-            total = self.settings.restarts or self.n_starts
+            total = self.settings.restarts or max(self.n_starts, 1)
             self.progress.show(self.n_starts - len(busy), total, f"on {len(self.sample):,} rows")
 
     def _retire_failures(self, index: np.ndarray) -> None:

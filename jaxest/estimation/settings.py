@@ -15,7 +15,7 @@ from jaxest.solvers.newton import POLISH, Newton
 
 NEWTON_BY_DEFAULT = 256  # coordinates; beyond this, first-order steps are cheaper
 LARGEST_HESSIAN = 3000  # coordinates
-MOST_RESTARTS = 100_000
+MOST_RESTARTS = 10_000
 METHOD_NAMES = {
     "newton": "damped Newton",
     "lbfgs": "L-BFGS",

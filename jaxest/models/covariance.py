@@ -23,7 +23,7 @@ class CovarianceRoot(Constraint):
 
     @property
     def size(self) -> int:
-        return int(self.scalars().sum())
+        return math.prod(self.shape[:-1]) * (self.shape[-1] + 1) // 2
 
     def constrain(self, theta: Array) -> Array:
         d = self.shape[-1]

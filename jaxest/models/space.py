@@ -1,5 +1,6 @@
 """All of a model's parameters as one flat vector of unconstrained coordinates, `theta`."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,9 @@ from jaxest.models.parameters import Parameter, Prior, checked_value
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params, pytree, static
 
+MOST_PARAMETERS = 2_000_000
+MOST_ENTRIES = 50_000_000  # as reported, which for a diagonal covariance includes the zeros
+
 
 @pytree
 class Space:
@@ -23,6 +27,7 @@ class Space:
 
     @classmethod
     def of(cls, parameters: Mapping[str, Parameter], fixed: Mapping[str, Any], use_priors: bool) -> "Space":
+        _refuse_if_huge([parameter.constraint for parameter in parameters.values()])
         if not use_priors:
             parameters = {name: Parameter(p.constraint) for name, p in parameters.items()}
         constraints = {name: _supported_by_prior(name, parameter) for name, parameter in parameters.items()}
@@ -74,7 +79,7 @@ class Space:
 
     def mask(self, names: Collection[str]) -> np.ndarray:
         """The coordinates that belong to these parameters."""
-        return np.array([name in names for name, c, _ in self.blocks() for _ in range(c.size)], bool)
+        return np.repeat([name in names for name in self.free], [c.size for _, c, _ in self.blocks()])
 
     def logarithmic(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, bool), *(c.logarithmic() for _, c, _ in self.blocks())])
@@ -114,6 +119,15 @@ def _values(space: Space, theta: Array) -> Params:
 @jit
 def _coordinates(space: Space, public: Params) -> Array:
     return space.unconstrain(space.from_public(public))
+
+
+def _refuse_if_huge(constraints: list[Constraint]) -> None:
+    size, entries = sum(c.size for c in constraints), sum(math.prod(c.shape) for c in constraints)
+    if size > MOST_PARAMETERS or entries > MOST_ENTRIES:
+        raise ModelError(
+            f"This model has {size:,} parameters in {entries:,} array entries; the limits are "
+            f"{MOST_PARAMETERS:,} and {MOST_ENTRIES:,}. Use fewer columns or components, and rows on the first axis."
+        )
 
 
 def _supported_by_prior(name: str, parameter: Parameter) -> Constraint:
