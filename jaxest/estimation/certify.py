@@ -23,7 +23,7 @@ MOST_PASSES = 20
 LARGEST_LOG_ERROR = 1e3  # a log or logit with a larger standard error is at an edge or on a ridge
 LARGEST_RELATIVE_ERROR = 100  # any other coordinate with a larger one may be running away
 BLOWN_UP = 25.0  # a log coordinate this far out, at a stall, has run away
-FALL = 1e-2  # a drop in the objective that a probe counts
+RUNAWAY_SLACK = 1e-2  # the fall that a runaway's probe may show, its direction being only approximate
 RUNGS = 2.0 ** np.arange(8)
 NEAR_THE_MIDDLE = np.array([0, 2, 4, 7, 10, 14, 19, 25.0])
 
@@ -118,7 +118,7 @@ class _Examination:
             j, found = errors.argmax(), True
             along = root[j] / errors[j]
             direction = root @ along / errors[j]  # the others follow coordinate j as best they can
-            side = self._probe(spectrum.lane, direction, abs(self.theta[j]))
+            side = self._probe(spectrum.lane, direction, abs(self.theta[j]), 0.0)
             if side is None:
                 return True
             (self.edges if side else self.ridges).append((side or 1e6) * direction)
@@ -140,7 +140,7 @@ class _Examination:
         if self.runaways or not is_suspect.any():
             return False
         part = spectrum.undetermined_part(is_suspect, LARGEST_RELATIVE_ERROR / 3)
-        side = self._probe(spectrum.lane, part / 32, 32)
+        side = self._probe(spectrum.lane, part / 32, 32, RUNAWAY_SLACK)
         if side:
             self.runaways = [errors * is_suspect]
         return side is None
@@ -153,8 +153,8 @@ class _Examination:
         self.nulls += list(1e3 * nulls.T)
         return True
 
-    def _probe(self, lane: Lane, direction: np.ndarray, to_middle: float) -> int | None:
-        """Try long steps each way: 1 or -1 for the only side on which the objective never falls, else 0.
+    def _probe(self, lane: Lane, direction: np.ndarray, to_middle: float, slack: float) -> int | None:
+        """Try long steps each way: 1 or -1 for the only side on which the objective never falls by `slack`, else 0.
 
         None if a step found a higher point, from which the examination then starts again.
         """
@@ -167,7 +167,7 @@ class _Examination:
             self.theta = thetas[rises.argmax()]
             self._forget()
             return None
-        forwards, backwards = (rises < -FALL - noise).reshape(2, -1).any(axis=1)
+        forwards, backwards = (rises < -slack - noise).reshape(2, -1).any(axis=1)
         return int(backwards) - int(forwards)
 
     def _success(self, lane: Lane, spectrum: Spectrum) -> Verdict:

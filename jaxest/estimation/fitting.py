@@ -155,7 +155,7 @@ def _assemble(
 
     scalars = Scalars(likelihood, verdict.theta)
     concerned = scalars.concerned(verdict)
-    params = scalars.at_edges(concerned["boundary"]) if "boundary" in concerned else scalars.params
+    params = scalars.at_edges(concerned["boundary"]) if verdict.status == "boundary" else scalars.params
     flagged = [scalars.names[i] for i in np.flatnonzero(concerned.get(verdict.status, []))]
     if verdict.status == "degenerate":
         flagged = cast(MixtureLikelihood, likelihood).blame(params, race.data, scalars.names)
