@@ -8,8 +8,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/fit_simulated.py $(ARGS)
 
+# Two workers, each with one BLAS thread, so that they do not spin against each other.
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -q -n 2 $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import copy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -141,3 +143,18 @@ def test_a_sampler_sees_the_rows_covariates(rng):
     fit = jx.fit_mle(model, {"x": x, "y": 3 * x + rng.normal(size=100)})
     noise = fit.sample(3000, seed=0) - fit.params["b"] * np.tile(x, 30)
     assert scipy_stats.kstest(noise, "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float64", "object"])
+def test_a_columns_type_follows_its_use_and_not_its_dtype(dtype, rng):
+    def loglik(p, row):
+        residual = row["y"] - p["m"][row["group"]] - p["b"] * row["t"] ** 3 / 1e21
+        return jnp.where(~row["skip"], -(residual**2), 0.0)
+
+    group, skip, t = rng.integers(2, size=100), rng.integers(2, size=100), rng.integers(10**6, 10**7, 100)
+    y = rng.normal(size=100)
+    data = {"y": y, "group": group.astype(dtype), "skip": skip.astype(dtype), "t": t.astype(dtype)}
+    fit = jx.fit_mle(jx.Model(loglik, {"m": jx.real(2), "b": jx.real()}), data)
+    design = np.column_stack([np.eye(2)[group], (t / 1e7) ** 3])
+    assert_allclose([*fit.params["m"], fit.params["b"]], np.linalg.lstsq(design[skip == 0], y[skip == 0])[0])
+    assert copy.deepcopy(fit).log_prob(data).sum() == pytest.approx(fit.loglik)

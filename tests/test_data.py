@@ -28,6 +28,7 @@ FORMS = {
     "nan": np.r_[np.nan, VALUES],
     "none": WITH_A_GAP,
     "masked": np.ma.masked_equal(np.r_[VALUES, -99], -99),
+    "masked rows": list(np.ma.masked_equal(np.r_[VALUES, -99], -99)[:, None]),
     "series": pd.Series(VALUES, index=VALUES[::-1]),
     "nullable": pd.DataFrame({"x": pd.array(WITH_A_GAP, dtype="Int64")}),
     "categorical": pd.Series(VALUES, dtype="category"),
@@ -68,7 +69,7 @@ def test_the_response_is_the_column_not_otherwise_named():
 
 def test_new_data_are_read_by_name(rng):
     table = pd.DataFrame(rng.normal(size=(50, 2)) * [1, 10], columns=["b", "a"])
-    fit = jx.fit_mle(jx.MultivariateNormal(), table)
+    fit = jx.fit_mle(jx.MultivariateNormal(y=table.columns), table)
     assert_allclose(fit.params["loc"], table.mean())
     assert_allclose(fit.log_prob(table[["a", "b"]].assign(note="x")), fit.log_prob(table.to_numpy()))
     assert fit.log_prob(table).sum() == pytest.approx(fit.loglik)

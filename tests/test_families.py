@@ -168,6 +168,10 @@ def test_a_fixed_family_is_a_distribution():
         (5 / 16, 4 / 14, 0)
     )
     assert jx.Binomial(0.3, 10).mode == 3
+    assert_allclose(jx.Beta(1, 3).log_prob([0, 1, 2]), [np.log(3), -np.inf, -np.inf])
+    assert jx.Beta(0.1, 0.1).sample(1000, seed=0).max() < 1
+    assert_allclose(jx.Bernoulli(0.3, levels=[2, 1]).log_prob([1, 2]), np.log([0.3, 0.7]))
+    assert np.isnan(jx.Normal(0, 1).log_prob(np.ma.array([5.0], mask=True))).all()
     assert list(jx.Binomial(0.5, 2).log_prob([-1, 0.5, 3])) == [-np.inf] * 3
     assert list(jx.Bernoulli(1.0).log_prob([0, 1])) == [-np.inf, 0]
     assert jax.grad(lambda m: jx.Normal(m, 2.0).log_prob(5.0))(1.0) == pytest.approx(1.0)

@@ -223,3 +223,21 @@ def test_samples_and_intervals(two_groups):
         fit.conf_int(0.9)["loc"], loc[:, None] + np.outer(fit.se["loc"], [-1.6448536, 1.6448536]), rtol=1e-6
     )
     assert list(fit.classify([-1, 5])) == [0, 1]
+
+
+def test_counts_that_are_proportions(two_groups):
+    scaled = jx.fit_mle(TWO_NORMALS, two_groups, counts=np.full(500, 1 / 500))
+    assert scaled.status == "ok"
+    assert_allclose(scaled.params["loc"], jx.fit_mle(TWO_NORMALS, two_groups).params["loc"], atol=1e-5)
+
+
+def test_a_density_on_a_grid_as_counts():
+    grid = np.linspace(-60, 60, 40_001)
+    density = 0.3 * stats.norm.pdf(grid) + 0.7 * stats.norm.pdf(grid, 3, 0.5)
+    fit = jx.fit_mle(TWO_NORMALS, grid, counts=1000 * density / density.sum(), restarts=16)
+    assert_allclose(list(fit.params.values()), [[0.3, 0.7], [0, 3], [1, 0.5]], atol=1e-5)
+
+
+def test_starting_means_far_from_the_data(two_groups):
+    fit = jx.fit_mle(TWO_NORMALS, two_groups, init={"loc": [160, 180]})
+    assert fit.loglik == pytest.approx(jx.fit_mle(TWO_NORMALS, two_groups).loglik)

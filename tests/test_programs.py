@@ -33,7 +33,7 @@ def test_the_manuals_examples_run(page):
 
 
 def test_the_demo():
-    flags = "--rows 3000 --dimensions 2 --components 2 --restarts 4 --seed 1".split()
+    flags = ["--rows", "3000", "--dimensions", "2", "--components", "2", "--restarts", "4", "--seed", "1"]
     done = python(ROOT / "scripts" / "fit_simulated.py", *flags)
     assert "Status: ok" in done.stdout and "true fitted" in done.stdout
     assert "/4 starts" in done.stderr

@@ -139,3 +139,19 @@ def test_restarts_find_the_higher_of_two_peaks():
     fit = jx.fit_mle(model, x, init={"m": -5}, restarts=8)
     assert fit.params["m"] > 4 and len(fit.restarts) == 8
     assert jx.fit_mle(model, x, init=[{"m": -5}, {"m": 4}]).params["m"] == pytest.approx(fit.params["m"])
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1e6, 1e8])
+@pytest.mark.parametrize(
+    "init",
+    [{"scale": 1}, {"loc": 1e9, "scale": 1e-6}, {"loc": 0, "scale": 1e-9}, {"loc": -1e9, "scale": 1e12}],
+)
+def test_a_start_in_the_wrong_units(unit, init, rng):
+    x = rng.normal(size=200) * unit
+    fit = jx.fit_mle(jx.Normal(), x, init=init)
+    assert fit.status == "ok"
+    assert fit.params == pytest.approx({"loc": x.mean(), "scale": x.std()}, rel=1e-7)
+    fit = jx.fit_mle(
+        linear(2), {"x": with_intercept(np.arange(200.0)), "y": x}, init={"sigma": init["scale"]}
+    )
+    assert fit.status == "ok" and fit.params["sigma"] == pytest.approx(x.std(), rel=0.02)

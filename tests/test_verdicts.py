@@ -135,3 +135,10 @@ def test_every_start_collapses(x):
     fit = warned_fit("degenerate", TWO_NORMALS, x)
     assert not fit.converged and any(name.startswith("scale") for name in fit.flagged)
     assert "degenerate" in fit.summary()
+
+
+def test_a_sign_error_has_no_maximum():
+    fit = warned_fit(
+        "no_maximum", jx.Model(lambda p, x: (x - p["m"]) ** 2, {"m": jx.real()}), [1.0, 2.0, 4.0]
+    )
+    assert fit.flagged == ["m"] and "sign" in fit.message

@@ -19,7 +19,7 @@ class Response:
     @classmethod
     def choose(cls, table: Table, y: Any, otherwise_named: Sequence[str]) -> "Response":
         if y is not None:
-            names = tuple(y) if isinstance(y, list | tuple) else (y,)
+            names = tuple(y) if np.ndim(y) else (y,)
             for name in names:
                 table.column(name)
             return cls(names)

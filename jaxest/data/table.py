@@ -39,7 +39,7 @@ class Table:
         """`counts=`, an array or a column name, as checked floats."""
         if counts is None:
             return None
-        values = numeric(self.column(counts) if isinstance(counts, str) else counts, "`counts`")
+        values = numeric(self.column(counts) if is_name(counts) else counts, "`counts`")
         if values.shape not in [(self.n_rows,), (self.n_rows, 1)]:
             raise DataError(
                 f"`counts` has shape {values.shape}; it needs one number for each of {self.n_rows} rows."
@@ -52,6 +52,10 @@ class Table:
         return values
 
 
+def is_name(value: Any) -> bool:
+    return isinstance(value, str | int | np.integer)
+
+
 def quoted(names: Iterable[Hashable]) -> str:
     return listing([repr(name) for name in names], most=20)
 
@@ -62,6 +66,8 @@ def any_in_row(mask: np.ndarray) -> np.ndarray:
 
 def numeric(column: Any, label: str) -> np.ndarray:
     """A boolean, integer or float array, with NaN for empty cells. Arrays are not copied or widened."""
+    if isinstance(column, list | tuple) and column and isinstance(column[0], np.ma.MaskedArray):
+        column = np.ma.array(column)
     if isinstance(column, np.ma.MaskedArray):
         column = column.astype(float if column.dtype.kind in "biuf" else object).filled(np.nan)
     try:
@@ -97,6 +103,8 @@ def _named_columns(data: Any) -> dict[Hashable, Any] | None:
         return dict(data)
     if isinstance(data, np.ndarray):
         names = data.dtype.names
+    elif not hasattr(data, "__len__"):
+        return None
     else:
         names = getattr(data, "column_names", getattr(data, "columns", None))
     if names is None:
@@ -109,13 +117,12 @@ def _named_columns(data: Any) -> dict[Hashable, Any] | None:
 
 
 def _length(column: Any, label: str) -> int:
-    if (
-        isinstance(column, str | bytes | set)
-        or not hasattr(column, "__len__")
-        or getattr(column, "ndim", 1) == 0
-    ):
+    is_sequence = (
+        hasattr(column, "__len__") and hasattr(column, "__getitem__") and getattr(column, "ndim", 1) > 0
+    )
+    if not is_sequence or isinstance(column, str | bytes | Mapping) or hasattr(column, "toarray"):
         raise DataError(
-            f"{label} must be an array, list, dict or table with rows on the first axis; "
+            f"{label} must be a dense array, list, dict or table with rows on the first axis; "
             f"got {type(column).__name__}."
         )
     return len(column)

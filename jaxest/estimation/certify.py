@@ -191,7 +191,9 @@ class _Examination:
 
     def _failure(self, lane: Lane, reason: str) -> Verdict:
         theta, value = self.last_allowed or (lane.theta, lane.value)
-        outwards = np.sign(theta) * (self.logarithmic & ~self.held & (np.abs(theta) > BLOWN_UP))
+        outwards = np.sign(theta) * (
+            ~self.held & (np.abs(theta) > np.where(self.logarithmic, BLOWN_UP, 1e100))
+        )
         if reason == "cap" or not np.isfinite(value) or not (outwards.any() or self.runaways):
             return Verdict("not_converged", theta, value, lane.gain, reason, steps=self.steps)
         reason, directions = ("", np.array(self.runaways)) if self.runaways else ("unbounded", outwards[None])

@@ -49,7 +49,7 @@ def _evaluate(likelihood: Likelihood, rows: Rows, params: Params) -> Array:
     space = likelihood.space
     if not set(space.free) <= set(params) <= set(space.names):
         raise ModelError(f"`params` has {list(params)}, but the model's parameters are {space.free}.")
-    values = {name: jnp.asarray(params[name], float) for name in space.free}
+    values = {name: jnp.asarray(value, float) for name, value in params.items()}
     for name, value in values.items():
         if value.shape != (shape := space.constraints[name].shape):
             raise ModelError(f"`{name}` has shape {value.shape}, but needs shape {shape}.")
@@ -58,7 +58,7 @@ def _evaluate(likelihood: Likelihood, rows: Rows, params: Params) -> Array:
 
 @jit
 def _total(likelihood: Likelihood, rows: Rows, values: Params) -> Array:
-    params = likelihood.space.from_public(values | likelihood.space.fixed)
+    params = likelihood.space.from_public(likelihood.space.fixed | values)
     return total(partial(likelihood.chunk_loglik, params), rows, likelihood.width()) + likelihood.log_prior(
         params
     )

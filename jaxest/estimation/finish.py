@@ -33,7 +33,7 @@ def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
         race.lanes.theta[lane], race.lanes.value[lane] = verdict.theta, verdict.value
         if race.likelihood.latent and (verdict.reason == "unbounded" or race.is_spike(verdict.theta)):
             race.retire(lane, "degenerate")
-        elif verdict.status == "not_converged" and _all_others_collapsed(race, lane):
+        elif not verdict.is_clear and _all_others_collapsed(race, lane):
             race.retire(race.agreeing(lane), "not_converged")
         elif race.entries[lane].retired is None:
             return int(lane), verdict

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from jaxest.data.table import Table
+from jaxest.data.table import Table, is_name
 from jaxest.errors import FitWarning, ModelError
 from jaxest.estimation.direct_search import search_direct
 from jaxest.estimation.fit import Fit, frozen
@@ -117,7 +117,7 @@ def bind(model: Estimable, data: Any, counts: Any, *, use_priors: bool, fitting:
         )
     table = Table(data)
     return model.bind(
-        table, Request(table.counts(counts), [counts] if isinstance(counts, str) else [], use_priors, fitting)
+        table, Request(table.counts(counts), [counts] if is_name(counts) else [], use_priors, fitting)
     )
 
 

@@ -16,7 +16,7 @@ STATUS_MESSAGES = {
     ),
     "degenerate": (
         "Every start collapsed a component onto a few points or one value (see {names}). Use fewer components, "
-        "share or fix their width, or look for outliers and tied values."
+        "share or fix their width, look for outliers and tied values, or change any `init`."
     ),
 }
 REASONS = {
@@ -30,7 +30,7 @@ REASONS = {
     ),
     "unbounded": (
         "There is no maximum: the density grows without bound as {names} run away, as when the model fits some "
-        "rows exactly. Bound or fix them, or give them a prior and use fit_map."
+        "rows exactly. Check the sign of the log-likelihood and any prior; else bound or fix them."
     ),
     "cap": "Stopped at the limit on iterations with about {gain:.2g} still to gain. Raise `max_iter`, or give a better `init`.",
     "stall": (

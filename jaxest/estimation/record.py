@@ -68,7 +68,7 @@ class Record:
             return table
         thetas = np.resize(self.climb.theta, (power_of_two(max(len(table), 64)), self.climb.theta.shape[1]))
         values = np.asarray(flat_values_of_each(scalars.likelihood, thetas))[: len(table)]
-        return table.join(pd.DataFrame(values, table.index, scalars.names), rsuffix=" (parameter)")
+        return pd.concat([table, pd.DataFrame(values, table.index, scalars.names)], axis=1)
 
 
 def _status(race: Race, lane: int, agrees: bool, verdict: Verdict) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxest.estimation.objective import Objective
 from jaxest.solvers.driver import Batch
 from jaxest.solvers.lane import Code, Lane
-from jaxest.solvers.newton import POLISH, Newton, flatness
+from jaxest.solvers.newton import POLISH, Newton, flatness, own_scale
 
 WEAK = 1e-7  # a scaled curvature that may be an artefact of rounding, or of a ridge's bend
 WEAK_UNLESS_SETTLED = 1e-3  # short of the floor of a bent valley, the bend adds curvature along it
@@ -27,8 +27,7 @@ class Spectrum:
         used = lane.memory.basis.any(axis=0)
         basis = lane.memory.basis[:, used]
         information = lane.memory.information[np.ix_(used, used)] + flatness(lane.value, basis, logarithmic)
-        scale = np.sqrt(np.abs(np.diag(information)))
-        scale = np.where(scale > 0, scale, 1 / np.maximum(np.abs(lane.theta @ basis), 1))
+        scale = own_scale(information, basis, lane.theta, np)
         curvatures, vectors = np.linalg.eigh(information / scale / scale[:, None])
         return cls(lane, curvatures, basis / scale @ vectors)
 

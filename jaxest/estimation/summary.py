@@ -1,5 +1,6 @@
 """A fit as text."""
 
+import math
 import textwrap
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from jaxest.estimation.fit import Fit
 
 MOST_ROWS = 60
+HEADINGS = {"se": "std. error", "low": "95% low", "high": "95% high"}
 
 
 def summarise(fit: "Fit", table: "pd.DataFrame", estimated: list[str], footnote: str) -> str:
@@ -38,29 +40,28 @@ def summarise(fit: "Fit", table: "pd.DataFrame", estimated: list[str], footnote:
 
 
 def _estimates(table: "pd.DataFrame", estimated: list[str], flagged: list[str]) -> str:
-    import numpy as np
+    import pandas as pd
 
-    shown = table.iloc[:MOST_ROWS]
-    # Enough digits to show each estimate to a hundredth of its error.
-    with np.errstate(all="ignore"):
-        ratio = np.abs(shown["estimate"] / shown.get("se", np.nan)).to_numpy()
-        digits = np.nan_to_num(np.log10(ratio) + 3.5, nan=6, posinf=6).clip(4, 15).astype(int)
-    text = shown.apply(
-        lambda column: [
-            f"{v:#.{3 if column.name == 'se' else d}g}".rstrip(".")
-            for v, d in zip(column, digits, strict=True)
-        ]
-    )
-    text = text.replace("nan", "-").rename(columns={"se": "std. error", "low": "95% low", "high": "95% high"})
-    text.loc[~text.index.isin(estimated), text.columns[1:]] = ""
-    text[""] = np.where(
-        text.index.isin(flagged), "flagged", np.where(text.index.isin(estimated), "", "fixed")
-    )
-    lines = [line.rstrip() for line in text.to_string().splitlines()]
-    return "\n".join(
-        lines
-        + [f"... and {len(table) - MOST_ROWS:,} more, in `.params` and `.table()`"] * (len(table) > MOST_ROWS)
-    )
+    notes = dict.fromkeys(estimated, "") | dict.fromkeys(flagged, "flagged")
+    rows = {
+        name: _row(values, notes.get(name, "fixed")) for name, values in table.iloc[:MOST_ROWS].iterrows()
+    }
+    text = pd.DataFrame.from_dict(rows, orient="index").rename(columns=HEADINGS).to_string()
+    more = [f"... and {len(table) - MOST_ROWS:,} more, in `.params`"] * (len(table) > MOST_ROWS)
+    return "\n".join([line.rstrip() for line in text.splitlines()] + more)
+
+
+def _row(values: "pd.Series", note: str) -> dict[str, str]:
+    """An estimate gets enough digits to show it to a hundredth of its error."""
+    error, size = values.get("se", math.nan), abs(values["estimate"])
+    digits = min(max(int(math.log10(size / error) + 3.5), 4), 15) if error > 0 and 0 < size < math.inf else 6
+
+    def cell(column: str, value: float) -> str:
+        if note == "fixed" and column != "estimate":
+            return ""
+        return "-" if math.isnan(value) else f"{value:#.{3 if column == 'se' else digits}g}".rstrip(".")
+
+    return {column: cell(column, value) for column, value in values.items()} | {"": note}
 
 
 def _starts(restarts: "pd.DataFrame") -> str:
@@ -69,8 +70,8 @@ def _starts(restarts: "pd.DataFrame") -> str:
     others = Counter(restarts.status[~restarts.agrees])
     fates = {
         "ok": "ended at a lower maximum",
-        "pruned": "were dropped when behind",
-        "degenerate": "collapsed and were set aside",
+        "pruned": "fell behind",
+        "degenerate": "set aside as collapsed",
     }
     parts = [f"{restarts.agrees.sum()} of {len(restarts)} starts reached this optimum"]
     parts += [f"{others.pop(status)} {fate}" for status, fate in fates.items() if status in others]

@@ -49,6 +49,9 @@ class Bernoulli(Binomial):
     def draw(self, params: Params, key: Array, row: Params) -> Array:
         return jax.random.bernoulli(key, params["p"]).astype(int)
 
+    def encode(self, x: Any) -> np.ndarray:
+        return super().encode(x) if self.levels is None else _codes(_cells(x), self.levels, "`x`")
+
     def reader(self, table: Table, named: Sequence[str]) -> Reader:
         reader = LabelReader.of(self, table, named)
         dtype = getattr(next(iter(reader.response.columns(table).values())), "dtype", None)
@@ -66,17 +69,23 @@ class LabelReader(TrialsReader):
                 return super().values(table)
             except DataError as error:
                 raise DataError(f"{error} For labels, give Bernoulli `levels=[failure, success]`.") from None
-        import pandas as pd
+        cells = np.column_stack([_cells(column) for column in self.response.columns(table).values()])
+        return _codes(cells, self.levels, self.response.label)
 
-        columns = self.response.columns(table).values()
-        cells = np.column_stack([np.ma.asarray(c, dtype=object).filled(np.nan) for c in columns])
-        codes = pd.Index(self.levels, dtype=object).get_indexer(cells.ravel()).reshape(cells.shape)
-        if (unknown := (codes < 0) & ~pd.isna(cells)).any():
-            raise DataError(
-                f"Found {cells[unknown][0]!r} in {name_rows(unknown.any(axis=1))} of {self.response.label}, "
-                f"but the levels are {self.levels}."
-            )
-        return np.where(codes < 0, np.nan, codes)
+
+def _cells(labels: Any) -> np.ndarray:
+    return np.ma.asarray(labels, dtype=object).filled(np.nan)
+
+
+def _codes(cells: np.ndarray, levels: list[Any], where: str) -> np.ndarray:
+    import pandas as pd
+
+    codes = pd.Index(levels, dtype=object).get_indexer(cells.ravel()).reshape(cells.shape)
+    if (unknown := (codes < 0) & ~pd.isna(cells)).any():
+        raise DataError(
+            f"Found {cells[unknown][0]!r} in {name_rows(unknown)} of {where}, but the levels are {levels}."
+        )
+    return np.where(codes < 0, np.nan, codes)
 
 
 def _ordered_levels(dtype: Any) -> list[Any] | None:

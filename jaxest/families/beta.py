@@ -53,7 +53,8 @@ class Beta(Family):
         return xlogy(a - 1, row["y"]) + xlog1py(b - 1, -row["y"]) - log_beta(a, b)
 
     def draw(self, params: Params, key: Array, row: Params) -> Array:
-        return jax.random.beta(key, *_shapes(params))
+        # With small shapes a draw can round to 0 or 1, which is outside the support.
+        return jnp.clip(jax.random.beta(key, *_shapes(params)), np.finfo(float).tiny, np.nextafter(1, 0))
 
     def statistics(self, rows: Params, origin: Array) -> Array:
         return jnp.stack([jnp.ones_like(rows["y"]), jnp.log(rows["y"]), jnp.log1p(-rows["y"])])

@@ -43,13 +43,14 @@ class Binomial(Family):
     is_discrete = True
 
     def __init__(self, p: Any = None, trials: Any = None, *, y: Any = None) -> None:
-        is_count = isinstance(trials, int | float | np.number) and trials >= 1 and trials % 1 == 0
+        is_number = np.ndim(trials) == 0 and np.asarray(trials).dtype.kind in "iuf"
+        is_count = is_number and trials >= 1 and trials % 1 == 0
         if not (is_count or isinstance(trials, str)):
             raise ModelError(
                 f"Binomial needs `trials=`, a positive whole number or a column name; got {trials!r}."
             )
         super().__init__({"p": p}, y)
-        self.trials = trials
+        self.trials = int(trials) if is_count else trials
 
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
         return {"p": Bounded(low=0.0, high=1.0, closed=True)}

@@ -136,6 +136,10 @@ class Family(Estimable):
     def reader(self, table: Table, named: Sequence[str]) -> Reader:
         return Reader.of(self, table, named)
 
+    def encode(self, x: Any) -> np.ndarray:
+        """Responses that come without a table, as numbers."""
+        return as_numbers(x, "`x`")
+
     def complete_row(self, y: Array) -> Params:
         """A row for a response that comes without a table."""
         return {"y": y}
@@ -165,7 +169,7 @@ class Family(Estimable):
         """The log-density at `x`, which is -inf outside the support. It can be traced by JAX."""
         require_x64()
         self._values()
-        x = x if _is_traced(x) else as_numbers(x, "`x`")
+        x = x if _is_traced(x) else self.encode(x)
         if self.is_vector and x.shape[-1:] != (self._dimension(),):
             raise ModelError(
                 f"`x` has shape {x.shape}, but its last axis must have length {self._dimension()}."
@@ -218,7 +222,10 @@ class Family(Estimable):
 
     def batch_shape(self) -> tuple[int, ...]:
         shapes = (np.shape(v)[: max(np.ndim(v) - self.slot_axes.get(s, 0), 0)] for s, v in self.fixed.items())
-        return np.broadcast_shapes(*shapes)
+        try:
+            return np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise ModelError(f"The slots of {self} have shapes that do not broadcast together.") from None
 
     def working_values(self) -> Params:
         d = self._dimension()
@@ -228,6 +235,7 @@ class Family(Estimable):
     def _values(self, subject: str | None = None) -> Params:
         if missing := [slot for slot in self.slots if slot not in self.fixed]:
             raise ModelError(f"{subject or self} must have every slot fixed for this, but {missing} are not.")
+        self.batch_shape()
         return self.fixed
 
     def _dimension(self) -> int:
@@ -256,6 +264,8 @@ class Family(Estimable):
 @jit
 def _log_prob(family: Family, row: Params) -> Array:
     inside = family.in_support(row)
+    if not family.is_discrete:  # the ends cannot be fitted, but the density there has a limit
+        inside = inside | (jnp.isfinite(row["y"]) & jnp.isin(row["y"], np.array(family.support)))
     inside = jnp.all(inside, axis=-1) if family.is_vector else inside
     missing = jnp.isnan(row["y"]).any(axis=-1) if family.is_vector else jnp.isnan(row["y"])
     return jnp.where(inside | missing, family.log_density(family.working_values(), row), -jnp.inf)

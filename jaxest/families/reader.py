@@ -49,14 +49,14 @@ class Reader:
 
     def _check_width(self, y: np.ndarray) -> None:
         width = y.shape[1]
+        if self.width not in (None, width):
+            raise DataError(
+                f"The model was fitted to {self.width} response column(s), but these data have {width}."
+            )
         if width > 1 and not self.family.is_vector:
             raise DataError(
                 f"{type(self.family).__name__} describes one column, but got {width}: {self.response.label}. "
                 "Pass one column or name it with `y=`; for real vectors, use MultivariateNormal."
-            )
-        if self.width not in (None, width):
-            raise DataError(
-                f"The model was fitted to {self.width} columns, but these data have shape {y.shape}."
             )
         self.width = width
 

@@ -150,7 +150,10 @@ class MixtureLikelihood(SummedLikelihood):
             return {}
         is_estimated = "weights" in self.space.free
         shares = public["weights"] if is_estimated else self._shares(public, data)
-        return find_spikes(self.family, self._each_component(public), shares * data.n_obs, data)
+        # Counts below 1, such as proportions, still stand for rows that are there.
+        return find_spikes(
+            self.family, self._each_component(public), shares * max(data.n_obs, len(data)), data
+        )
 
     def blame(self, public: Params, data: Dataset, names: list[str]) -> list[str]:
         """Of the scalars in `names`, those of the components that have collapsed."""

@@ -47,7 +47,7 @@ class Mixture(Estimable):
                 f"A mixture's component must be a built-in family, as in jx.Normal(); got {component!r}."
             )
         self.component, self.k = component, whole_number(k, "The number of components", 1)
-        shared = [shared] if isinstance(shared, str) else list(shared)
+        shared = [shared] if isinstance(shared, str) else list(shared or ())
         if unknown := [slot for slot in shared if slot not in component.slots]:
             raise ModelError(
                 f"`shared` names {unknown}, but the slots of {component} are {list(component.slots)}."

@@ -27,7 +27,7 @@ class MixtureStarts:
         self.likelihood, self.sample, self.rng = likelihood, sample, rng
         self.k, self.n = likelihood.k, len(sample)
         self.rows = sample.to_rows()
-        self.share = sample.weights / sample.weights.sum()
+        self.share = np.maximum(sample.weights / sample.weights.sum(), 1e-100)
         y = likelihood.family.features(widen(sample.columns)).reshape(self.n, -1)
         self.mean = self.share @ y
         sds = np.sqrt(self.share @ (y - self.mean) ** 2)
@@ -60,8 +60,10 @@ class MixtureStarts:
         if not np.isnan(given).any():
             return given
         if "loc" in init and "loc" not in self.likelihood.shared:
-            locs = space.values_at(np.nan_to_num(given))["loc"].reshape(self.k, -1)
-            rest = self._coordinates([self._cells((locs - self.mean) / self.sds)])[0]
+            locs = space.values_at(np.nan_to_num(given))["loc"]
+            rest = self._coordinates(
+                [self._cells((locs.reshape(self.k, -1) - self.mean) / self.sds)], {"loc": locs}
+            )[0]
         else:
             rest = np.where(space.mask(["weights"]), 0.0, self.fresh(0, 1)[0][0])
         return np.where(np.isnan(given), rest, given)
@@ -177,19 +179,19 @@ class MixtureStarts:
     def _one_hot(self, labels: np.ndarray) -> np.ndarray:
         return (labels == np.arange(self.k)[:, None]).astype(float)
 
-    def _coordinates(self, starts: Iterable[np.ndarray]) -> np.ndarray:
+    def _coordinates(self, starts: Iterable[np.ndarray], held: Params | None = None) -> np.ndarray:
         thetas = []
         for members in starts:
             if self.likelihood.family.is_discrete:
                 # A probability of exactly 0 or 1 is a fixed point of EM, so blend in a little of all rows.
                 members = members + 0.02 * np.maximum(members @ self.share, self.share.min())[:, None]
             rows = to_rows((self.sample.columns, members.T), self.sample.counts)
-            thetas.append(_from_memberships(self.likelihood.centred(), rows))
+            thetas.append(_from_memberships(self.likelihood.centred(), rows, held or {}))
         return np.array(thetas)
 
 
 @jit
-def _from_memberships(model: MixtureLikelihood, rows: Rows) -> Array:
+def _from_memberships(model: MixtureLikelihood, rows: Rows, held: Params) -> Array:
     """`rows` holds the sample's columns and the memberships."""
 
     def first_moments(chunk: Any, weights: Array) -> tuple[Array, Array]:
@@ -202,4 +204,4 @@ def _from_memberships(model: MixtureLikelihood, rows: Rows) -> Array:
     statistics = total(
         lambda chunk, w: model.summed_statistics(chunk[0], origins, chunk[1].T * w), rows, model.width()
     )
-    return model.space.start_from(model.m_step(statistics, origins, {}))
+    return model.space.start_from(model.m_step(statistics, origins, held))

@@ -1,6 +1,6 @@
 """A model written by the user as a JAX log-likelihood."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import Whole
-from jaxest.data.table import Table, numeric, quoted
-from jaxest.errors import DataError, ModelError
+from jaxest.data.table import Table, quoted
+from jaxest.errors import ModelError
+from jaxest.models.custom_columns import Columns, Types, choose_types, numeric_columns, read_columns
 from jaxest.models.likelihood import Binding, Estimable, Likelihood, Request
 from jaxest.models.parameters import Parameter
 from jaxest.models.space import Space
@@ -73,9 +73,15 @@ class Model(Estimable):
         return self.log_prior is not None or bool(self._spaces[True].priors)
 
     def bind(self, table: Table, request: Request) -> Binding:
-        columns, unreadable = _numeric_columns(table)
+        columns, unreadable = numeric_columns(table)
+        types: Types = dict.fromkeys(columns, np.float64)
         try:
-            likelihood, used, whole = self._trace_as_floats_or_whole(columns, request.use_priors)
+            try:
+                loglik, sample, used = self._trace(columns, types)
+            except (TypeError, IndexError):
+                types = choose_types(columns, lambda types: self._trace(columns, types)[2])
+                loglik, sample, used = self._trace(columns, types)
+            prior = trace(self.log_prior, self._shapes) if self.log_prior and request.use_priors else None
         except KeyError as error:
             (name,) = error.args
             if name in unreadable:
@@ -84,61 +90,43 @@ class Model(Estimable):
                 f"The model asks for {name!r}, but its parameters are {quoted(self.params)} and the data's "
                 f"columns are {quoted(table.columns or []) or 'unnamed'}."
             ) from error
-        read = partial(_read, {name: (columns[name].shape[1:], name in whole) for name in used})
+        _check_one_number(
+            loglik,
+            "The log-likelihood of one row",
+            "Sum over the row's own entries, and read data only through `row`.",
+        )
+        if prior:
+            _check_one_number(prior, "`log_prior`", "Sum over the parameters' entries.")
+        likelihood = CustomLikelihood(
+            self._spaces[request.use_priors], loglik, prior, sample, loglik.values_computed()
+        )
+        read = partial(read_columns, {name: (columns[name].shape[1:], types[name]) for name in used})
         return Binding(likelihood, Dataset(read(table)[0], request.counts).keep(), read, None)
 
-    def _trace_as_floats_or_whole(
-        self, columns: dict[Any, np.ndarray], use_priors: bool
-    ) -> tuple[Likelihood, list[Any], set[Any]]:
-        """Integer arithmetic overflows and gives float32, so columns stay whole only if the model needs it."""
-        integers = {name for name, values in columns.items() if values.dtype.kind in "iu"}
-        booleans = {name for name, values in columns.items() if values.dtype.kind == "b"}
-        failures = []
-        for whole in dict.fromkeys(map(frozenset, [(), integers, booleans, integers | booleans])):
-            row = {
-                name: jax.ShapeDtypeStruct(
-                    values.shape[1:], _whole_type(values) if name in whole else np.float64
-                )
-                for name, values in columns.items()
-            }
-            try:
-                return *self._trace(row, use_priors), set(whole)
-            except (TypeError, IndexError) as error:
-                failures.append(error)
-        raise ModelError(
-            f"The model could not be traced for one row, of shape {_describe(row)}. It must be pure JAX: "
-            f"jax.numpy in place of NumPy, and jnp.where in place of `if`. JAX says: {failures[-1]}"
-        ) from failures[-1]
+    @property
+    def _shapes(self) -> Params:
+        return {name: jax.ShapeDtypeStruct(p.constraint.shape, np.float64) for name, p in self.params.items()}
 
-    def _trace(self, row: dict[Any, Any], use_priors: bool) -> tuple[Likelihood, list[Any]]:
-        """Trace on the columns that the model reads, so that the others are never copied."""
-        space = self._spaces[use_priors]
-        params, key = space.shapes(), jax.ShapeDtypeStruct((2,), np.uint32)
-        names = list(row)
+    def _trace(self, columns: Columns, types: Types) -> tuple[Traced, Traced | None, list[Any]]:
+        """The log-likelihood and sampler, as functions of the columns that they read, and those columns' names."""
+        blank = {name: np.zeros(values.shape[1:], types[name]) for name, values in columns.items()}
 
-        def on_columns(function: Callable[..., Array], used: list[Any], *inputs: Any) -> tuple[Traced, Any]:
+        def on_columns(function: Callable[..., Array], used: list[Any], *inputs: Any) -> Traced:
             def call(cells: list[Array], p: Params, *rest: Any) -> Array:
-                blank = {name: np.zeros(row[name].shape, row[name].dtype) for name in names}
-                full = blank | dict(zip(used, cells, strict=True))
-                return function({name: p[name] for name in self.params}, *rest, full.get(None, full))
+                row = blank | dict(zip(used, cells, strict=True))
+                return function({name: p[name] for name in self.params}, *rest, row.get(None, row))
 
-            return trace(call, [row[name] for name in used], params, *inputs)
+            return trace(call, [blank[name] for name in used], self._shapes, *inputs)
 
         def both(used: list[Any]) -> tuple[Traced, Traced | None]:
-            loglik = _one_number(
-                *on_columns(self.loglik, used), f"log-likelihood of one row, {_describe(row)},"
-            )
-            return loglik, on_columns(self.sample, used, key)[0] if self.sample else None
+            key = np.zeros(2, np.uint32)
+            return on_columns(self.loglik, used), on_columns(self.sample, used, key) if self.sample else None
 
+        names = list(columns)
         traces = both(names)
-        used = [name for i, name in enumerate(names) if any(t and t.reads()[i] for t in traces)] or names[:1]
-        loglik, sample = traces if used == names else both(used)
-        prior = (
-            _one_number(*trace(self.log_prior, params), "`log_prior`")
-            if self.log_prior and use_priors
-            else None
-        )
-        return CustomLikelihood(space, loglik, prior, sample, loglik.values_computed()), used
+        reads = np.any([traced.reads()[: len(names)] for traced in traces if traced], axis=0)
+        used = [name for name, is_read in zip(names, reads, strict=True) if is_read] or names[:1]
+        return *(traces if used == names else both(used)), used
 
 
 @pytree
@@ -173,58 +161,15 @@ class CustomLikelihood(Likelihood):
         return self.sample(row, params, key)
 
 
-def _numeric_columns(table: Table) -> tuple[dict[Any, np.ndarray], dict[Hashable, DataError]]:
-    """The numeric columns, a lone array being named None, and why each of the others is not numeric."""
-    if table.columns is None:
-        return {None: numeric(table.array, "The data")}, {}
-    columns, unreadable = {}, {}
-    for name, column in table.columns.items():
-        try:
-            columns[name] = numeric(column, f"Column {name!r}")
-        except DataError as error:
-            unreadable[name] = error
-    if not columns:
-        raise next(iter(unreadable.values()))
-    return columns, unreadable
-
-
-def _read(layout: dict[Any, tuple[tuple[int, ...], bool]], table: Table) -> tuple[list[Any], None]:
-    columns: list[Any] = []
-    for name, (shape, whole) in layout.items():
-        if name is None and table.columns is not None:
-            raise DataError("The model was fitted to one array, but these data have named columns.")
-        label = "The data" if name is None else f"Column {name!r}"
-        values = numeric(table.array if name is None else table.column(name), label)
-        if values.shape[1:] != shape or (whole and values.dtype.kind == "f"):
-            expected = f"{'whole numbers in ' * whole}rows of shape {shape}"
-            raise DataError(
-                f"{label} has {values.dtype} rows of shape {values.shape[1:]}; expected {expected}."
-            )
-        columns.append(Whole(values.astype(_whole_type(values), copy=False)) if whole else values)
-    return columns, None
-
-
-def _whole_type(values: np.ndarray) -> type:
-    return np.bool_ if values.dtype.kind == "b" else np.int64
-
-
-def _one_number(traced: Traced, result: Any, label: str) -> Traced:
+def _check_one_number(traced: Traced, label: str, remedy: str) -> None:
+    result = traced.result
     if getattr(result, "size", None) != 1:
         came = f"has shape {result.shape}" if hasattr(result, "shape") else f"is a {type(result).__name__}"
-        raise ModelError(
-            f"The {label} {came}, but must be one number. Sum over the row's own entries, and read data "
-            "only through `row`."
-        )
+        raise ModelError(f"{label} {came}, but must be one number. {remedy}")
     if narrow := traced.narrow_float():
         raise ModelError(
-            f"The {label} computes in {narrow}, which keeps too few digits to find a maximum. Remove casts "
+            f"{label} computes in {narrow}, which keeps too few digits to find a maximum. Remove casts "
             "to it, and import jaxest before making any JAX array."
         )
     if not jnp.issubdtype(result.dtype, jnp.floating):
-        raise ModelError(f"The {label} has type {result.dtype}, but must be a real number.")
-    return traced
-
-
-def _describe(row: dict[Any, Any]) -> str:
-    shapes = {name: cell.shape for name, cell in row.items()}
-    return str(shapes.get(None, shapes))
+        raise ModelError(f"{label} has type {result.dtype}, but must be a real number.")

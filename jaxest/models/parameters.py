@@ -99,7 +99,7 @@ def as_numbers(value: Any, label: str) -> np.ndarray:
     try:
         if isinstance(value, str):
             raise TypeError
-        return np.array(value, dtype=float)
+        return np.array(np.ma.filled(np.ma.asarray(value, dtype=float), np.nan))
     except (TypeError, ValueError):
         raise ModelError(f"{label} must be a number or an array of numbers, but is {value!r}.") from None
 
@@ -112,7 +112,7 @@ def checked_value(value: Any, constraint: Constraint, label: str) -> np.ndarray:
     except ValueError:
         raise ModelError(f"{label} has shape {value.shape}, but needs shape {constraint.shape}.") from None
     if not constraint.contains(full):
-        shown = np.array2string(value, threshold=12)
+        shown = np.array2string(value, threshold=12, formatter={"all": "{:g}".format})
         raise ModelError(f"{label} must be {constraint.requirement}, but is {shown}.")
     return full.copy()
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -106,9 +105,6 @@ class Space:
         """Every parameter's public value, on the host."""
         values = _values(self, theta)
         return {name: np.array(values[name]) for name in self.names}
-
-    def shapes(self) -> Params:
-        return {name: jax.ShapeDtypeStruct(c.shape, np.float64) for name, c in self.constraints.items()}
 
 
 @jit

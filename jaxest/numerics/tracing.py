@@ -23,6 +23,9 @@ class Program:
     output: Any  # the pytree structure of the result
     jaxpr: Any = field(compare=False)
 
+    def __deepcopy__(self, memo: object) -> "Program":
+        return self  # it never changes, and a jaxpr cannot be copied
+
 
 @pytree
 class Traced:
@@ -34,6 +37,11 @@ class Traced:
     def __call__(self, *args: Any) -> Any:
         results = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *jax.tree.leaves(args))
         return jax.tree.unflatten(self.program.output, results)
+
+    @property
+    def result(self) -> Any:
+        """The shapes and types of what the function returns."""
+        return jax.tree.unflatten(self.program.output, [v.aval for v in self.program.jaxpr.outvars])
 
     def narrow_float(self) -> str | None:
         """The first operation that gives a float of fewer than 64 bits, in words."""
@@ -59,13 +67,13 @@ class Traced:
         return [id(variable) in used for variable in jaxpr.invars]
 
 
-def trace(function: Callable[..., Any], *args: Any) -> tuple[Traced, Any]:
-    """The traced function and the shapes of its result. `args` hold `jax.ShapeDtypeStruct`s."""
+def trace(function: Callable[..., Any], *args: Any) -> Traced:
+    """Only the shapes and types of `args` matter."""
     # The fresh lambda gets past JAX's own cache of traces, which is keyed on identity.
     closed, shapes = jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)(*args)
     program = Program(_fingerprint(closed.jaxpr), jax.tree.structure(shapes), closed.jaxpr)
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
-    return Traced(constants, program), shapes
+    return Traced(constants, program)
 
 
 def _results(jaxpr: Any) -> Iterator[tuple[Any, Any]]:

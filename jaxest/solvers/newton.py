@@ -14,6 +14,8 @@ from jaxest.solvers.lane import Code, Lane, Solver, all_finite, first_code, fres
 
 POLISH = 1e-9  # the gain that Newton is run to; a runaway shows only at a gain this small
 RESOLVED = 1e-11  # scaled curvatures below this are left to a change of basis
+LEVEL = 1e-5  # a scaled slope
+LONGEST_MEMORY = 1e4  # the most by which a coordinate's remembered scale may exceed its own
 SADDLE = -1e-6
 LONGEST_LOG_STEP = 5.0
 END_GAME = 1e-3  # a gain below which the gradient, not the rounded value, judges a step
@@ -103,10 +105,11 @@ class Newton(Solver):
         memory = select(accept, new, old._replace(stretch=jnp.ones(()), failures=old.failures + 1))
         theta, value = select(accept | is_fresh, (theta, value), (lane.theta, lane.value))
         overshot = ~accept & (old.stretch == 1)
-        memory, gain, is_saddle = _propose(memory, value, objective.logarithmic, overshot, move, tol)
+        memory, gain, is_saddle = _propose(memory, theta, value, objective.logarithmic, overshot, move, tol)
 
         # Two small gains in a row, since the last step shows whether the maximum is a regular one.
-        is_done = ~is_fresh & ~is_saddle & (gain <= tol) & ((lane.gain <= tol) | (gain <= 1e-8 * tol))
+        is_small = (gain <= tol) & ((lane.gain <= tol) | ((lane.gain < END_GAME) & (gain <= 1e-8 * tol)))
+        is_done = ~is_fresh & ~is_saddle & is_small
         is_stuck = (tol >= 0) & (memory.failures >= jnp.where(gain < END_GAME, 8, MOST_FAILURES))
         code = first_code(
             (is_wanted & ~accept & (not objective.is_careful), Code.IMPRECISE),
@@ -124,20 +127,35 @@ def flatness(value: Array, basis: Array, logarithmic: np.ndarray) -> Array:
     return rounding(value) * logs.T @ logs
 
 
+def own_scale(information: Array, basis: Array, theta: Array, xp: Any) -> Array:
+    """The root of each direction's curvature; without any, a scale that makes the point's own size a unit step."""
+    root = xp.sqrt(xp.abs(xp.diag(information)))
+    return xp.where(root > 0, root, 1 / xp.maximum(xp.abs(theta @ basis), 1))
+
+
 def _propose(
-    memory: Memory, value: Array, logarithmic: np.ndarray, overshot: Array, last: Array, tol: Array
+    memory: Memory,
+    theta: Array,
+    value: Array,
+    logarithmic: np.ndarray,
+    overshot: Array,
+    last: Array,
+    tol: Array,
 ) -> tuple[Memory, Array, Array]:
     information = memory.information + flatness(value, memory.basis, logarithmic)
-    scale = jnp.maximum(jnp.sqrt(jnp.abs(jnp.diag(information))), memory.scale)
-    divisor = jnp.where(scale > 0, scale, 1.0)
-    curvatures, directions = jnp.linalg.eigh(information / divisor / divisor[:, None])
-    directions = directions / divisor[:, None]
+    own = own_scale(information, memory.basis, theta, jnp)
+    scale = jnp.clip(memory.scale, own, LONGEST_MEMORY * own)
+    curvatures, directions = jnp.linalg.eigh(information / scale / scale[:, None])
+    directions = directions / scale[:, None]
     # Absolute values turn a saddle's attraction into repulsion.
     firmness = jnp.maximum(jnp.abs(curvatures), RESOLVED)
     whiten = (directions * jnp.where(firmness > RESOLVED, firmness**-0.5, 0.0)).T
-    gain = 0.5 * jnp.sum((whiten @ memory.gradient) ** 2)
-
     slopes = memory.gradient @ directions
+    # A direction with no curvature is left to the verdict only if it has no slope either.
+    gain = 0.5 * jnp.sum(
+        jnp.where((firmness > RESOLVED) | (jnp.abs(slopes) > LEVEL), slopes**2 / firmness, 0.0)
+    )
+
     is_saddle = curvatures[0] < SADDLE
     push = jnp.where(
         is_saddle & (gain <= tol) & (jnp.arange(len(slopes)) == 0), 0.1 * jnp.sqrt(firmness), 0.0
