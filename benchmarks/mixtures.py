@@ -47,9 +47,7 @@ def per_iteration(d: int, k: int, iterations: int, target: int, seed: int) -> di
     model = jx.Mixture(jx.MultivariateNormal(), k)
 
     def ours() -> jx.Fit:
-        return jx.fit_mle(
-            model, x, method="plain_em", restarts=STARTS, tol=0, max_iter=iterations, progress=False
-        )
+        return jx.fit_mle(model, x, method="plain_em", restarts=STARTS, tol=0, max_iter=iterations, progress=False)
 
     def theirs() -> GaussianMixture:
         start = {"weights_init": weights, "means_init": means, "precisions_init": covs}
@@ -107,16 +105,11 @@ def main() -> None:
     versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "gmmx", "scikit-learn"))
     print(f"Python {platform.python_version()}, {versions}, on {jax.devices()[0].device_kind}", flush=True)
     if args.only != "whole":
-        print(
-            f"\nPer EM iteration per start: {ITERATION_ROWS:,} rows, full covariances, {STARTS} starts",
-            flush=True,
-        )
+        print(f"\nPer EM iteration per start: {ITERATION_ROWS:,} rows, full covariances, {STARTS} starts", flush=True)
         print(pd.DataFrame([per_iteration(*shape, args.seed) for shape in SHAPES]).to_string(index=False))
     if args.only != "iteration":
         print("\nWhole fit: 1,000,000 x 8, k = 8; 32 restarts against one default start", flush=True)
-        print(
-            pd.DataFrame([whole_fit(*spread, args.seed) for spread in SPREADS.items()]).to_string(index=False)
-        )
+        print(pd.DataFrame([whole_fit(*spread, args.seed) for spread in SPREADS.items()]).to_string(index=False))
 
 
 if __name__ == "__main__":

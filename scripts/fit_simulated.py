@@ -39,9 +39,7 @@ def beside_truth(fit: jx.Fit, truth: dict) -> pd.DataFrame:
         columns["first variance", side] = params["cov"][:, 0, 0]
     table = pd.DataFrame(columns)[["weight", "first mean", "first variance"]]
     for label, name in (("means", "loc"), ("covariances", "cov")):
-        table["largest error", label] = (
-            np.abs(fit.params[name] - matched[name]).reshape(len(order), -1).max(axis=1)
-        )
+        table["largest error", label] = np.abs(fit.params[name] - matched[name]).reshape(len(order), -1).max(axis=1)
     return table.rename_axis("component")
 
 
@@ -52,9 +50,7 @@ def positive(text: str) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--rows", type=positive, default=1_000_000, help="rows to simulate")
     parser.add_argument("--dimensions", type=positive, default=8, help="columns")
     parser.add_argument("--components", type=positive, default=8, help="components, simulated and fitted")
@@ -67,10 +63,7 @@ def main() -> None:
     rng = np.random.default_rng(args.seed)
     truth = random_mixture(args.dimensions, args.components, rng)
     x = simulate(truth, args.rows, rng)
-    print(
-        f"Simulated {args.rows:,} rows of {args.dimensions} columns from {args.components} components.",
-        flush=True,
-    )
+    print(f"Simulated {args.rows:,} rows of {args.dimensions} columns from {args.components} components.", flush=True)
 
     model = jx.Mixture(jx.MultivariateNormal(), args.components)
     started = time.perf_counter()
@@ -81,9 +74,7 @@ def main() -> None:
     print(f"Fitted in {time.perf_counter() - started:.1f} s, compiling included.")
     print(f"Status: {fit.status}. {fit.message}")
     print(f"{fit.restarts.agrees.sum()} of {len(fit.restarts)} starts reached this optimum.")
-    print(
-        f"Log-likelihood: {fit.loglik:,.1f} fitted, {jx.log_likelihood(model, x)(truth):,.1f} at the truth.\n"
-    )
+    print(f"Log-likelihood: {fit.loglik:,.1f} fitted, {jx.log_likelihood(model, x)(truth):,.1f} at the truth.\n")
     print(beside_truth(fit, truth).to_string(float_format="{:.4f}".format))
 
 

@@ -48,10 +48,7 @@ def numerical_derivatives(function, at, step=1e-4):
     steps = step * np.eye(len(at))
     gradient = np.array([function(at + a) - function(at - a) for a in steps]) / (2 * step)
     corners = [
-        [
-            function(at + a + b) - function(at + a - b) - function(at - a + b) + function(at - a - b)
-            for a in steps
-        ]
+        [function(at + a + b) - function(at + a - b) - function(at - a + b) + function(at - a - b) for a in steps]
         for b in steps
     ]
     return gradient, np.array(corners) / (4 * step**2)

@@ -49,11 +49,7 @@ BAD_DATA = [
     (VECTORS, {"a": X, "b": X**2, "c": 0.1 * X + 1e3}, "dependent.*column 'a', column 'c'"),
     (VECTORS, np.eye(3), "more than 3 rows"),
     (VECTORS, [[1, 2], [np.nan, 1], [3, 5], [0, 0]], "missing in row 1"),
-    (
-        custom(lambda p, x: -((x - p["m"]) ** 2)),
-        [1, 2, np.nan, np.inf],
-        "NaN or infinite values in rows 2, 3",
-    ),
+    (custom(lambda p, x: -((x - p["m"]) ** 2)), [1, 2, np.nan, np.inf], "NaN or infinite values in rows 2, 3"),
     (custom(lambda p, x: jnp.log(x) - p["m"] ** 2), [1, -2, 3], "not finite in row 1.*support"),
     (custom(lambda p, row: row["s"] - p["m"]), {"s": ["a", "b"], "x": [1, 2]}, "'s' holds 'a'"),
 ]

@@ -51,9 +51,7 @@ def test_logistic_regression(rng):
 def test_heights_of_two_sexes(rng):
     heights = np.r_[rng.normal(162, 5, 600), rng.normal(178, 6, 400)]
     fit = jx.fit_mle(TWO_NORMALS, heights)
-    peer = GaussianMixture(2, tol=1e-14, reg_covar=0, max_iter=10**5, means_init=[[162], [178]]).fit(
-        heights[:, None]
-    )
+    peer = GaussianMixture(2, tol=1e-14, reg_covar=0, max_iter=10**5, means_init=[[162], [178]]).fit(heights[:, None])
     assert fit.status == "ok"
     assert fit.loglik == pytest.approx(1000 * peer.score(heights[:, None]), abs=1e-6)
     assert_allclose(fit.params["loc"], peer.means_.ravel(), rtol=1e-6)

@@ -105,11 +105,7 @@ def test_a_changed_global_is_seen(kind):
     state = {"array": np.zeros(2)}
 
     def loglik(p, x):
-        shift = {
-            "number": state["number"],
-            "array": jnp.sum(state["array"] + 0 * x),
-            "jitted closure": state["f"](x),
-        }
+        shift = {"number": state["number"], "array": jnp.sum(state["array"] + 0 * x), "jitted closure": state["f"](x)}
         return -((x + shift[kind] - p["m"]) ** 2)
 
     model, fits = jx.Model(loglik, {"m": jx.real()}), []

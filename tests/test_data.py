@@ -16,10 +16,7 @@ WITH_A_GAP = [*VALUES.tolist(), None]
 FORMS = {
     "list": VALUES.tolist(),
     "tuple": tuple(VALUES.tolist()),
-    **{
-        name: VALUES.astype(name)
-        for name in ["int8", "uint8", "uint64", "float16", "float32", ">f8", "object"]
-    },
+    **{name: VALUES.astype(name) for name in ["int8", "uint8", "uint64", "float16", "float32", ">f8", "object"]},
     "column": VALUES[:, None],
     "strided": np.repeat(VALUES, 2)[::2],
     "jax": jnp.asarray(VALUES),
@@ -104,9 +101,7 @@ def test_the_chunked_sum_visits_each_row_once(n, width, rng):
     x, weights = rng.normal(size=(n, 2)), rng.random(n)
     for differentiable in (False, True):
         rows = to_rows(x, weights, differentiable=differentiable)
-        assert_allclose(
-            jax.jit(lambda rows: total(lambda chunk, w: w @ chunk, rows, width))(rows), weights @ x
-        )
+        assert_allclose(jax.jit(lambda rows: total(lambda chunk, w: w @ chunk, rows, width))(rows), weights @ x)
     rows = to_rows(x, None)
     assert_allclose(unpadded(jax.jit(lambda rows: each_row(jnp.sin, rows, width))(rows), rows), np.sin(x))
 

@@ -52,18 +52,14 @@ def draws(case, n=200):
 
 
 def test_every_family_has_a_case():
-    exported = {
-        name for name in jx.__all__ if isinstance(c := getattr(jx, name), type) and issubclass(c, Family)
-    }
+    exported = {name for name in jx.__all__ if isinstance(c := getattr(jx, name), type) and issubclass(c, Family)}
     assert exported <= set(CASES)
 
 
 @each_case
 def test_density(case):
     x = draws(case)
-    assert_allclose(
-        case.make(**case.truth).log_prob(x), peer_log_prob(case, case.truth, x), rtol=1e-12, atol=1e-14
-    )
+    assert_allclose(case.make(**case.truth).log_prob(x), peer_log_prob(case, case.truth, x), rtol=1e-12, atol=1e-14)
 
 
 @each_case
@@ -106,9 +102,7 @@ def test_sampler_recovers_the_parameters(case):
 @each_case
 def test_a_count_of_two_is_the_row_twice(case, rng):
     x, counts = draws(case, 170), rng.choice([0, 1, 2], 170, p=[0.1, 0.6, 0.3])
-    assert_same_fit(
-        jx.fit_mle(case.make(), x, counts=counts), jx.fit_mle(case.make(), np.repeat(x, counts, axis=0))
-    )
+    assert_same_fit(jx.fit_mle(case.make(), x, counts=counts), jx.fit_mle(case.make(), np.repeat(x, counts, axis=0)))
 
 
 @pytest.mark.parametrize(("unit", "shift"), [(1e-8, 0), (1e8, 0), (1, 1e8), (1e-8, 1)])
@@ -131,11 +125,7 @@ def test_fixed_slots(rng):
 
 
 def test_a_multivariate_prior_gives_the_conjugate_mode(rng):
-    x, cov, prior_cov = (
-        rng.normal(size=(20, 2)),
-        np.array([[2, 0.5], [0.5, 1]]),
-        np.array([[0.1, 0.05], [0.05, 0.2]]),
-    )
+    x, cov, prior_cov = (rng.normal(size=(20, 2)), np.array([[2, 0.5], [0.5, 1]]), np.array([[0.1, 0.05], [0.05, 0.2]]))
     fit = jx.fit_map(jx.MultivariateNormal(jx.MultivariateNormal([1, 2], prior_cov), cov), x)
     precision = np.linalg.inv(prior_cov) + 20 * np.linalg.inv(cov)
     pull = np.linalg.solve(prior_cov, [1, 2]) + np.linalg.solve(cov, x.sum(axis=0))
@@ -146,9 +136,7 @@ def test_a_multivariate_prior_gives_the_conjugate_mode(rng):
 def test_a_priors_support_binds_the_map_but_not_the_mle(rng):
     x, model = rng.normal(3, 1, 20), jx.Normal(jx.Beta(2, 2), 1.0)
     peer = optimize.minimize_scalar(
-        lambda m: -stats.norm.logpdf(x, m).sum() - stats.beta.logpdf(m, 2, 2),
-        bounds=(0, 1),
-        options={"xatol": 1e-12},
+        lambda m: -stats.norm.logpdf(x, m).sum() - stats.beta.logpdf(m, 2, 2), bounds=(0, 1), options={"xatol": 1e-12}
     )
     assert jx.fit_map(model, x).params["loc"] == pytest.approx(peer.x, rel=1e-7)
     assert jx.fit_mle(model, x).params["loc"] == pytest.approx(x.mean())
@@ -164,9 +152,7 @@ def test_betas_mean_form():
 def test_a_fixed_family_is_a_distribution():
     assert jx.Normal(1, 2).cdf(3) == pytest.approx(0.8413447460685429)
     assert jx.Beta(2, 1).quantile(0.25) == pytest.approx(0.5)
-    assert (jx.Beta(5, 11).mean, jx.Beta(5, 11).mode, jx.Beta(0.5, 2).mode) == pytest.approx(
-        (5 / 16, 4 / 14, 0)
-    )
+    assert (jx.Beta(5, 11).mean, jx.Beta(5, 11).mode, jx.Beta(0.5, 2).mode) == pytest.approx((5 / 16, 4 / 14, 0))
     assert jx.Binomial(0.3, 10).mode == 3
     assert_allclose(jx.Beta(1, 3).log_prob([0, 1, 2]), [np.log(3), -np.inf, -np.inf])
     assert jx.Beta(0.1, 0.1).sample(1000, seed=0).max() < 1
@@ -188,9 +174,7 @@ def test_log_beta_keeps_its_digits(a, b):
 
 def test_log_choose_keeps_its_digits():
     with mpmath.workdps(60):
-        assert log_choose(1e12, 3.0) == pytest.approx(
-            float(mpmath.log(mpmath.binomial(10**12, 3))), rel=1e-13
-        )
+        assert log_choose(1e12, 3.0) == pytest.approx(float(mpmath.log(mpmath.binomial(10**12, 3))), rel=1e-13)
 
 
 def test_factorisations_and_their_derivatives(rng):

@@ -45,11 +45,7 @@ def test_many_wide_components_do_not_deadlock(rng):
 def test_scratch_memory_does_not_grow_with_rows_times_starts(rng):
     def scratch(n, lanes):
         binding = bind(
-            jx.Mixture(jx.MultivariateNormal(), 8),
-            rng.normal(size=(n, 4)),
-            None,
-            use_priors=False,
-            fitting=True,
+            jx.Mixture(jx.MultivariateNormal(), 8), rng.normal(size=(n, 4)), None, use_priors=False, fitting=True
         )
         objective = Objective.of(binding.likelihood, binding.data).for_lanes(lanes)
         step = jax.jit(jax.vmap(type(objective).em_step, (None, 0)))

@@ -19,9 +19,7 @@ MEANS = np.array([[0.0, 0.0], [3.0, 1.0], [6.0, -2.0]])
 
 def vectors(structure, k=3):
     is_tied = structure == "tied"
-    return jx.Mixture(
-        jx.MultivariateNormal(structure="full" if is_tied else structure), k, shared=["cov"] * is_tied
-    )
+    return jx.Mixture(jx.MultivariateNormal(structure="full" if is_tied else structure), k, shared=["cov"] * is_tied)
 
 
 @pytest.fixture
@@ -35,9 +33,7 @@ def two_groups(rng):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize(
-    "structure", [pytest.param("full", marks=pytest.mark.quick), "diag", "spherical", "tied"]
-)
+@pytest.mark.parametrize("structure", [pytest.param("full", marks=pytest.mark.quick), "diag", "spherical", "tied"])
 def test_plain_em_is_scikit_learns_iteration(structure, blobs):
     identity = {
         "full": np.tile(np.eye(2), (3, 1, 1)),
@@ -45,16 +41,10 @@ def test_plain_em_is_scikit_learns_iteration(structure, blobs):
         "spherical": np.ones(3),
         "tied": np.eye(2),
     }
-    start = {
-        "weights_init": [0.2, 0.3, 0.5],
-        "means_init": MEANS[::-1] + 1,
-        "precisions_init": identity[structure],
-    }
+    start = {"weights_init": [0.2, 0.3, 0.5], "means_init": MEANS[::-1] + 1, "precisions_init": identity[structure]}
     peer = GaussianMixture(3, covariance_type=structure, tol=0, max_iter=5, reg_covar=0, **start).fit(blobs)
     init = {"weights": [0.2, 0.3, 0.5], "loc": MEANS[::-1] + 1, "cov": np.eye(2)}
-    fit = warned_fit(
-        "not_converged", vectors(structure), blobs, init=init, method="plain_em", tol=0, max_iter=5
-    )
+    fit = warned_fit("not_converged", vectors(structure), blobs, init=init, method="plain_em", tol=0, max_iter=5)
     assert fit.n_iter == 5 and (np.diff(fit.history["loglik"]) > 0).all()
     assert_allclose(fit.params["loc"], peer.means_, rtol=1e-10)
     assert_allclose(fit.log_prob(blobs), peer.score_samples(blobs), rtol=1e-10)
@@ -86,25 +76,13 @@ def normal_terms(x, loc, scale):
     return stats.norm.logpdf(x[:, None], loc, scale)
 
 
-# The model; its data; the estimator; and from free scalars but the first weight, each component's log-density.
+# The model; its data; and from free scalars but the first weight, each component's log-density.
 VARIANTS = {
     "free": (TWO_NORMALS, "normal", lambda x, v: normal_terms(x, v[:2], v[2:])),
-    "shared scale": (
-        jx.Mixture(jx.Normal(), 2, shared=["scale"]),
-        "normal",
-        lambda x, v: normal_terms(x, v[:2], v[2]),
-    ),
-    "shared loc": (
-        jx.Mixture(jx.Normal(), 2, shared=["loc"]),
-        "heavy",
-        lambda x, v: normal_terms(x, v[0], v[1:]),
-    ),
+    "shared scale": (jx.Mixture(jx.Normal(), 2, shared=["scale"]), "normal", lambda x, v: normal_terms(x, v[:2], v[2])),
+    "shared loc": (jx.Mixture(jx.Normal(), 2, shared=["loc"]), "heavy", lambda x, v: normal_terms(x, v[0], v[1:])),
     "fixed locs": (jx.Mixture(jx.Normal([4, 0]), 2), "normal", lambda x, v: normal_terms(x, [4, 0], v)),
-    "binomial": (
-        jx.Mixture(jx.Binomial(trials=10), 2),
-        "counts",
-        lambda x, v: stats.binom.logpmf(x[:, None], 10, v),
-    ),
+    "binomial": (jx.Mixture(jx.Binomial(trials=10), 2), "counts", lambda x, v: stats.binom.logpmf(x[:, None], 10, v)),
     "beta": (jx.Mixture(jx.Beta(), 2), "shares", lambda x, v: stats.beta.logpdf(x[:, None], v[:2], v[2:])),
 }
 
@@ -150,9 +128,7 @@ def test_components_are_sorted_unless_a_start_orders_them(two_groups):
         fit = jx.fit_mle(TWO_NORMALS, two_groups, seed=seed)
         assert fit.params["loc"][0] < 1 and fit.se["loc"][0] > fit.se["loc"][1]
         assert fit.history["loc[0]"].iloc[-1] == pytest.approx(fit.params["loc"][0])
-    assert_allclose(
-        jx.fit_mle(TWO_NORMALS, two_groups, init={"loc": [4, 0]}).params["loc"], fit.params["loc"][::-1]
-    )
+    assert_allclose(jx.fit_mle(TWO_NORMALS, two_groups, init={"loc": [4, 0]}).params["loc"], fit.params["loc"][::-1])
 
 
 def test_hard_em_with_one_width_and_equal_weights_is_k_means(blobs):

@@ -43,8 +43,7 @@ def test_a_tolerance_of_zero_runs_every_iteration(badly_scaled):
 
 
 @pytest.mark.parametrize(
-    ("x_unit", "x_shift", "y_unit", "y_shift"),
-    [(1e-8, 0, 1e8, 0), (1e8, 0, 1e-8, 0), (1, 1e8, 1, 0), (1, 0, 1, 1e8)],
+    ("x_unit", "x_shift", "y_unit", "y_shift"), [(1e-8, 0, 1e8, 0), (1e8, 0, 1e-8, 0), (1, 1e8, 1, 0), (1, 0, 1, 1e8)]
 )
 def test_units_do_not_matter(x_unit, x_shift, y_unit, y_shift, rng):
     x = rng.normal(size=200)
@@ -79,8 +78,7 @@ def test_too_many_parameters_for_a_hessian(rng):
     group = np.repeat(np.arange(4000), 3)
     y = group % 7 + rng.normal(size=len(group))
     model = jx.Model(
-        lambda p, row: stats.norm.logpdf(row["y"], p["u"][row["g"]], p["s"]),
-        {"u": jx.real(4000), "s": jx.positive()},
+        lambda p, row: stats.norm.logpdf(row["y"], p["u"][row["g"]], p["s"]), {"u": jx.real(4000), "s": jx.positive()}
     )
     fit = jx.fit_mle(model, {"g": group, "y": y})
     assert fit.status == "ok" and "3,000" in fit.summary()
@@ -91,13 +89,7 @@ def test_too_many_parameters_for_a_hessian(rng):
 
 CURVES = {
     "saturation": (lambda b, x: b[0] * (1 - jnp.exp(-b[1] * x)), (1, 10), [200, 0.5], [1, 1], 10),
-    "narrow valley": (
-        lambda b, x: b[0] * jnp.exp(b[1] / (x + b[2])),
-        (50, 125),
-        [5e-3, 6e3, 350],
-        [2, 4e5, 2.5e4],
-        2,
-    ),
+    "narrow valley": (lambda b, x: b[0] * jnp.exp(b[1] / (x + b[2])), (50, 125), [5e-3, 6e3, 350], [2, 4e5, 2.5e4], 2),
     "distant peak": (
         lambda b, x: b[0] * jnp.exp(-0.5 * ((x - b[2]) / b[1]) ** 2),
         (400, 500),
@@ -143,15 +135,12 @@ def test_restarts_find_the_higher_of_two_peaks():
 
 @pytest.mark.parametrize("unit", [1e-8, 1e6, 1e8])
 @pytest.mark.parametrize(
-    "init",
-    [{"scale": 1}, {"loc": 1e9, "scale": 1e-6}, {"loc": 0, "scale": 1e-9}, {"loc": -1e9, "scale": 1e12}],
+    "init", [{"scale": 1}, {"loc": 1e9, "scale": 1e-6}, {"loc": 0, "scale": 1e-9}, {"loc": -1e9, "scale": 1e12}]
 )
 def test_a_start_in_the_wrong_units(unit, init, rng):
     x = rng.normal(size=200) * unit
     fit = jx.fit_mle(jx.Normal(), x, init=init)
     assert fit.status == "ok"
     assert fit.params == pytest.approx({"loc": x.mean(), "scale": x.std()}, rel=1e-7)
-    fit = jx.fit_mle(
-        linear(2), {"x": with_intercept(np.arange(200.0)), "y": x}, init={"sigma": init["scale"]}
-    )
+    fit = jx.fit_mle(linear(2), {"x": with_intercept(np.arange(200.0)), "y": x}, init={"sigma": init["scale"]})
     assert fit.status == "ok" and fit.params["sigma"] == pytest.approx(x.std(), rel=0.02)

@@ -8,9 +8,7 @@ from scipy.optimize import linprog
 
 import jaxest as jx
 
-PROBIT = jx.Model(
-    lambda p, r: stats.norm.logcdf((2 * r["y"] - 1) * (r["x"] @ p["beta"])), {"beta": jx.real(4)}
-)
+PROBIT = jx.Model(lambda p, r: stats.norm.logcdf((2 * r["y"] - 1) * (r["x"] @ p["beta"])), {"beta": jx.real(4)})
 
 
 @pytest.mark.filterwarnings("ignore::jaxest.FitWarning")
@@ -49,9 +47,7 @@ def test_collinear_columns(rng):
 def test_a_bent_ridge_and_an_unused_parameter(rng):
     params = {"a": jx.real(), "b": jx.real(), "s": jx.positive(), "unused": jx.positive()}
     x = rng.normal(3, 1, 50)
-    fit = warned_fit(
-        "unidentified", jx.Model(lambda p, x: stats.norm.logpdf(x, p["a"] * p["b"], p["s"]), params), x
-    )
+    fit = warned_fit("unidentified", jx.Model(lambda p, x: stats.norm.logpdf(x, p["a"] * p["b"], p["s"]), params), x)
     assert fit.flagged == ["a", "b", "unused"]
     assert fit.params["a"] * fit.params["b"] == pytest.approx(x.mean())
     assert fit.se["s"] == pytest.approx(x.std() / 10)
@@ -65,10 +61,7 @@ def test_a_bent_valley_that_runs_to_infinity_is_not_ok():
         lambda p, r: stats.norm.logpdf(r["y"], p["a"] * (1 - jnp.exp(-(p["b"] ** 2) * r["x"])), 10),
         {"a": jx.real(), "b": jx.real()},
     )
-    assert jx.fit_mle(model, {"x": x, "y": y + 0.5 * x**2}, init={"a": 500, "b": 0.3}).status not in (
-        "ok",
-        "boundary",
-    )
+    assert jx.fit_mle(model, {"x": x, "y": y + 0.5 * x**2}, init={"a": 500, "b": 0.3}).status not in ("ok", "boundary")
 
 
 @pytest.mark.filterwarnings("ignore::jaxest.FitWarning")
@@ -99,9 +92,7 @@ def test_an_empty_category(empty):
 
 
 def test_a_tiny_value_is_not_an_edge(rng):
-    model = jx.Model(
-        lambda p, x: stats.norm.logpdf(x, p["m"], p["s"]), {"m": jx.nonnegative(), "s": jx.positive()}
-    )
+    model = jx.Model(lambda p, x: stats.norm.logpdf(x, p["m"], p["s"]), {"m": jx.nonnegative(), "s": jx.positive()})
     x = rng.normal(1, 1, 50) * 1e-12
     tiny, negative = jx.fit_mle(model, x), jx.fit_mle(model, -x)
     assert tiny.status == "ok" and tiny.params["m"] == pytest.approx(x.mean(), rel=1e-7)
@@ -138,7 +129,5 @@ def test_every_start_collapses(x):
 
 
 def test_a_sign_error_has_no_maximum():
-    fit = warned_fit(
-        "no_maximum", jx.Model(lambda p, x: (x - p["m"]) ** 2, {"m": jx.real()}), [1.0, 2.0, 4.0]
-    )
+    fit = warned_fit("no_maximum", jx.Model(lambda p, x: (x - p["m"]) ** 2, {"m": jx.real()}), [1.0, 2.0, 4.0])
     assert fit.flagged == ["m"] and "sign" in fit.message

@@ -56,7 +56,5 @@ class Response:
         parts = [numeric(column, label) for label, column in self.columns(table).items()]
         for part in parts:
             if part.ndim > 2 or part.size == 0:
-                raise DataError(
-                    f"The response, {self.label}, has shape {part.shape}; expected (rows, columns)."
-                )
+                raise DataError(f"The response, {self.label}, has shape {part.shape}; expected (rows, columns).")
         return parts[0].reshape(table.n_rows, -1) if len(parts) == 1 else np.column_stack(parts)

@@ -28,9 +28,7 @@ class Rows(NamedTuple):
     used: Array | None
 
 
-def to_rows(
-    columns: Any, weights: np.ndarray | None, *, differentiable: bool = False, capacity: int = 0
-) -> Rows:
+def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = False, capacity: int = 0) -> Rows:
     n = n_rows(columns)
     filled = min(power_of_two(max(n, SMALLEST_CHUNK)), -(-n // LARGEST_CHUNK) * LARGEST_CHUNK)
     length = filled if differentiable else _bucket(max(filled, capacity))
@@ -94,9 +92,7 @@ def _over_chunks(
         return jax.tree.map(lambda whole, part: include(whole, part, i * size), so_far, of_chunk(i))
 
     count = length // size if rows.used is None else (rows.used + size - 1) // size
-    return jax.lax.fori_loop(
-        np.int64(0), count, body, jax.tree.map(begin, jax.eval_shape(of_chunk, np.int64(0)))
-    )
+    return jax.lax.fori_loop(np.int64(0), count, body, jax.tree.map(begin, jax.eval_shape(of_chunk, np.int64(0))))
 
 
 def weighted_sum(values: Array, weights: Array) -> Array:
@@ -107,9 +103,7 @@ def weighted_sum(values: Array, weights: Array) -> Array:
 def widen(chunk: Any) -> Any:
     """Columns reach a model as float64, but for those it has asked to keep whole (`Whole`)."""
     return jax.tree.map(
-        lambda a: a.values if isinstance(a, Whole) else a.astype(float),
-        chunk,
-        is_leaf=lambda a: isinstance(a, Whole),
+        lambda a: a.values if isinstance(a, Whole) else a.astype(float), chunk, is_leaf=lambda a: isinstance(a, Whole)
     )
 
 

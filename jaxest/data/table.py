@@ -28,9 +28,7 @@ class Table:
 
     def column(self, name: Hashable) -> Any:
         if self.columns is None:
-            raise DataError(
-                f"Column {name!r} was asked for, but the data have no column names. Pass a table."
-            )
+            raise DataError(f"Column {name!r} was asked for, but the data have no column names. Pass a table.")
         if name not in self.columns:
             raise DataError(f"There is no column {name!r}. The columns are {quoted(self.columns)}.")
         return self.columns[name]
@@ -41,9 +39,7 @@ class Table:
             return None
         values = numeric(self.column(counts) if is_name(counts) else counts, "`counts`")
         if values.shape not in [(self.n_rows,), (self.n_rows, 1)]:
-            raise DataError(
-                f"`counts` has shape {values.shape}; it needs one number for each of {self.n_rows} rows."
-            )
+            raise DataError(f"`counts` has shape {values.shape}; it needs one number for each of {self.n_rows} rows.")
         values = values.ravel().astype(float)
         if (bad := ~np.isfinite(values) | (values < 0)).any():
             raise DataError(f"`counts` is negative, infinite or missing in {name_rows(bad)}.")
@@ -61,7 +57,7 @@ def quoted(names: Iterable[Hashable]) -> str:
 
 
 def any_in_row(mask: np.ndarray) -> np.ndarray:
-    return mask.reshape(len(mask), -1).any(axis=1)
+    return np.asarray(mask.reshape(len(mask), -1).any(axis=1))
 
 
 def numeric(column: Any, label: str) -> np.ndarray:
@@ -69,7 +65,7 @@ def numeric(column: Any, label: str) -> np.ndarray:
     if isinstance(column, list | tuple) and column and isinstance(column[0], np.ma.MaskedArray):
         column = np.ma.array(column)
     if isinstance(column, np.ma.MaskedArray):
-        column = column.astype(float if column.dtype.kind in "biuf" else object).filled(np.nan)
+        column = np.ma.filled(column.astype(float if column.dtype.kind in "biuf" else object), np.nan)
     try:
         values = np.asarray(column)
         if values.dtype == object and values.ndim == 1 and np.ndim(values[0]) > 0:
@@ -92,9 +88,7 @@ def _from_objects(cells: np.ndarray, label: str) -> np.ndarray:
 
     empty = pd.isna(cells)
     if (bad := ~(empty | np.vectorize(is_real, otypes=[bool])(cells))).any():
-        raise DataError(
-            f"{label} holds {cells[bad][0]!r} where a number belongs, in {name_rows(any_in_row(bad))}."
-        )
+        raise DataError(f"{label} holds {cells[bad][0]!r} where a number belongs, in {name_rows(any_in_row(bad))}.")
     return np.where(empty, np.nan, cells).astype(float)
 
 
@@ -117,9 +111,7 @@ def _named_columns(data: Any) -> dict[Hashable, Any] | None:
 
 
 def _length(column: Any, label: str) -> int:
-    is_sequence = (
-        hasattr(column, "__len__") and hasattr(column, "__getitem__") and getattr(column, "ndim", 1) > 0
-    )
+    is_sequence = hasattr(column, "__len__") and hasattr(column, "__getitem__") and getattr(column, "ndim", 1) > 0
     if not is_sequence or isinstance(column, str | bytes | Mapping) or hasattr(column, "toarray"):
         raise DataError(
             f"{label} must be a dense array, list, dict or table with rows on the first axis; "

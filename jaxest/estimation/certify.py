@@ -47,13 +47,7 @@ class _Examination:
     def __init__(
         self, objective: Objective, theta: np.ndarray, budget: int, tol: float, on_round: Callable[[], None]
     ) -> None:
-        self.objective, self.theta, self.budget, self.tol, self.on_round = (
-            objective,
-            theta,
-            budget,
-            tol,
-            on_round,
-        )
+        self.objective, self.theta, self.budget, self.tol, self.on_round = (objective, theta, budget, tol, on_round)
         self.logarithmic = objective.logarithmic
         self.steps: list[tuple[int, Trace]] = []
         self.last_allowed: tuple[np.ndarray, float] | None = None  # where the budget ran out
@@ -75,18 +69,14 @@ class _Examination:
             spectrum = Spectrum.of(lane, self.logarithmic)
             if not self._is_near_the_top(spectrum):
                 return self._failure(lane, "cap" if lane.code == Code.RUNNING else "stall")
-            if not (
-                self._hold_inert(spectrum) or self._find_runaway(spectrum) or self._resolve_weak(spectrum)
-            ):
+            if not (self._hold_inert(spectrum) or self._find_runaway(spectrum) or self._resolve_weak(spectrum)):
                 return self._success(lane, spectrum)
             last, lane = lane, None
         return self._failure(last, "stall")
 
     def _climb(self, lane: Lane | None) -> Lane:
         batch = Batch(Newton(), self.on_round)
-        start = (
-            Newton().init(self.objective, self.theta[None], self.basis) if lane is None else take(lane, None)
-        )
+        start = Newton().init(self.objective, self.theta[None], self.basis) if lane is None else take(lane, None)
         index = batch.add(start._replace(n_iter=np.zeros(1, int)))
         batch.run(self.objective, index, self.budget, POLISH, 1)
         if self.last_allowed is None:
@@ -103,9 +93,7 @@ class _Examination:
 
     def _is_near_the_top(self, spectrum: Spectrum) -> bool:
         lane = spectrum.lane
-        allowed = {Code.STALLED: max(self.tol, ROUNDING_GAIN), Code.BLOCKED: 10 * POLISH}.get(
-            lane.code, self.tol
-        )
+        allowed = {Code.STALLED: max(self.tol, ROUNDING_GAIN), Code.BLOCKED: 10 * POLISH}.get(lane.code, self.tol)
         # A slight upward curve may be only a ridge's bend, which the examination goes on to test.
         is_saddle = (spectrum.curvatures < -WEAK_UNLESS_SETTLED).any()
         return lane.code == Code.CONVERGED or (lane.gain <= allowed and not is_saddle)
@@ -134,9 +122,7 @@ class _Examination:
         If the objective falls when that part is taken away, and not when it is doubled, it is running away.
         """
         errors = np.linalg.norm(spectrum.root, axis=1)
-        is_suspect = (
-            ~self.logarithmic & (self.theta != 0) & (errors > LARGEST_RELATIVE_ERROR * np.abs(self.theta))
-        )
+        is_suspect = ~self.logarithmic & (self.theta != 0) & (errors > LARGEST_RELATIVE_ERROR * np.abs(self.theta))
         if self.runaways or not is_suspect.any():
             return False
         part = spectrum.undetermined_part(is_suspect, LARGEST_RELATIVE_ERROR / 3)
@@ -191,12 +177,8 @@ class _Examination:
 
     def _failure(self, lane: Lane, reason: str) -> Verdict:
         theta, value = self.last_allowed or (lane.theta, lane.value)
-        outwards = np.sign(theta) * (
-            ~self.held & (np.abs(theta) > np.where(self.logarithmic, BLOWN_UP, 1e100))
-        )
+        outwards = np.sign(theta) * (~self.held & (np.abs(theta) > np.where(self.logarithmic, BLOWN_UP, 1e100)))
         if reason == "cap" or not np.isfinite(value) or not (outwards.any() or self.runaways):
             return Verdict("not_converged", theta, value, lane.gain, reason, steps=self.steps)
         reason, directions = ("", np.array(self.runaways)) if self.runaways else ("unbounded", outwards[None])
-        return Verdict(
-            "no_maximum", theta, value, lane.gain, reason, None, {"no_maximum": directions}, self.steps
-        )
+        return Verdict("no_maximum", theta, value, lane.gain, reason, None, {"no_maximum": directions}, self.steps)

@@ -37,12 +37,8 @@ def log_posterior(model: Estimable, data: Any, *, counts: Any = None) -> jax.tre
 
 
 def _density(model: Estimable, data: Any, counts: Any, use_priors: bool) -> jax.tree_util.Partial:
-    binding = bind(
-        model, data, counts, use_priors=use_priors and getattr(model, "has_prior", True), fitting=False
-    )
-    return jax.tree_util.Partial(
-        _evaluate, binding.likelihood.centred(), binding.data.to_rows(differentiable=True)
-    )
+    binding = bind(model, data, counts, use_priors=use_priors and getattr(model, "has_prior", True), fitting=False)
+    return jax.tree_util.Partial(_evaluate, binding.likelihood.centred(), binding.data.to_rows(differentiable=True))
 
 
 def _evaluate(likelihood: Likelihood, rows: Rows, params: Params) -> Array:
@@ -59,6 +55,4 @@ def _evaluate(likelihood: Likelihood, rows: Rows, params: Params) -> Array:
 @jit
 def _total(likelihood: Likelihood, rows: Rows, values: Params) -> Array:
     params = likelihood.space.from_public(likelihood.space.fixed | values)
-    return total(partial(likelihood.chunk_loglik, params), rows, likelihood.width()) + likelihood.log_prior(
-        params
-    )
+    return total(partial(likelihood.chunk_loglik, params), rows, likelihood.width()) + likelihood.log_prior(params)

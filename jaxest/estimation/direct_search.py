@@ -26,9 +26,7 @@ def search_direct(race: Race, declared: Mapping[str, Any]) -> tuple[int, Verdict
     if settings.may_subsample and not race.likelihood.summed and len(race.data) > 8 * size:
         race.move_to(size, settings.final_tol, 1)
     inits = [{**declared, **init} for init in settings.inits or [{}]]
-    starts = np.array(
-        [complete(race.objective, space.locate(init), settings.method == "newton") for init in inits]
-    )
+    starts = np.array([complete(race.objective, space.locate(init), settings.method == "newton") for init in inits])
     search = _Search(race, bool(declared))
     lane, verdict = search.run(starts)
     if race.on_sample:
@@ -49,25 +47,19 @@ class _Search:
         kinds = ["init" if settings.inits else "default"] * len(starts)
         if (more := (settings.restarts or 1) - len(starts)) > 0:
             starts, kinds = np.r_[starts, self._scatter(starts[0], more)], kinds + ["scattered"] * more
-        lane, verdict = self._climb(
-            starts, kinds, min(WIDEST, power_of_two(len(starts))) if self.is_cheap else 1
-        )
+        lane, verdict = self._climb(starts, kinds, min(WIDEST, power_of_two(len(starts))) if self.is_cheap else 1)
         if settings.is_textbook or race.likelihood.summed:
             return lane, verdict
         was_hard = not verdict.is_clear or race.lanes.n_iter[lane] > HARD_CLIMB
         if was_hard and self.is_cheap and settings.method == "newton" and np.isfinite(verdict.value):
             entry, styles = race.entries[lane], STYLES[1:]
             again = np.tile(self.origins[lane], (len(styles), 1))
-            lane, verdict = self._climb(
-                again, [entry.kind] * len(styles), 1, start=entry.start, styles=styles
-            )
+            lane, verdict = self._climb(again, [entry.kind] * len(styles), 1, start=entry.start, styles=styles)
         is_poor = not np.isfinite(verdict.value) or (
             self.is_cheap and (not verdict.is_clear or self._may_have_others())
         )
         if is_poor and settings.restarts is None and not (verdict.reason == "cap" and settings.is_capped):
-            lane, verdict = self._climb(
-                self._scatter(starts[0], EXTRA_STARTS), ["scattered"] * EXTRA_STARTS, 1
-            )
+            lane, verdict = self._climb(self._scatter(starts[0], EXTRA_STARTS), ["scattered"] * EXTRA_STARTS, 1)
         return lane, verdict
 
     def on_all_rows(self, lane: int, verdict: Verdict) -> tuple[int, Verdict]:
@@ -83,9 +75,7 @@ class _Search:
 
     def _may_have_others(self) -> bool:
         """Whether a climb from no particular start has shown that the objective is not concave."""
-        is_blind = (
-            self.settings.method == "newton" and not self.settings.inits and not self.has_declared_start
-        )
+        is_blind = self.settings.method == "newton" and not self.settings.inits and not self.has_declared_start
         is_tiny = self.race.objective.hessian_cost <= WORTH_RETRYING / 100
         return is_blind and is_tiny and self.race.lanes.memory.convexity.min() < SADDLE
 
@@ -107,8 +97,7 @@ class _Search:
             race.retire(lane, "no_maximum")
             lane, verdict = pick_winner(race, width)
         if spikes and (
-            not verdict.converged
-            or np.median(race.row_logliks(spikes[0], rows) - race.row_logliks(lane, rows)) > 5
+            not verdict.converged or np.median(race.row_logliks(spikes[0], rows) - race.row_logliks(lane, rows)) > 5
         ):
             for spike in spikes:
                 race.entries[spike].retired = None

@@ -39,9 +39,7 @@ def scatter(
     shape, is_log = (count * CANDIDATES, len(around)), objective.logarithmic
     sizes = rng.choice(_magnitudes(data.sample(256, rng)), shape) * np.exp(0.05 * rng.normal(size=shape))
     from_data = np.where(is_log, np.log(np.abs(sizes)).clip(-20, 20), sizes)
-    spread = np.where(is_log, 1.0, np.maximum(np.abs(around), 1.0)) * np.exp(
-        rng.uniform(-1.5, 1.5, (shape[0], 1))
-    )
+    spread = np.where(is_log, 1.0, np.maximum(np.abs(around), 1.0)) * np.exp(rng.uniform(-1.5, 1.5, (shape[0], 1)))
     is_far = rng.random(shape) < rng.choice([0.0, 0.5, 1.0], (shape[0], 1))
     candidates = np.where(is_far, from_data, around + spread * rng.normal(size=shape))
     values = np.nan_to_num(values_at(objective, candidates), nan=-np.inf, posinf=-np.inf)
@@ -53,9 +51,7 @@ def why_not_finite(objective: Objective, data: Dataset, theta: np.ndarray) -> Va
     bad = ~np.isfinite(row_logliks(objective.likelihood, objective.space.values_at(theta), objective.rows))
     if not bad.any():
         return ModelError("The log prior is not finite at any start tried. Give an `init` at which it is.")
-    has_gap = bad & np.any(
-        [any_in_row(~np.isfinite(column)) for column in jax.tree.leaves(data.columns)], axis=0
-    )
+    has_gap = bad & np.any([any_in_row(~np.isfinite(column)) for column in jax.tree.leaves(data.columns)], axis=0)
     if has_gap.any():
         return DataError(
             f"The data hold NaN or infinite values in {name_rows(data.in_users_rows(has_gap))}, and the "
@@ -65,9 +61,7 @@ def why_not_finite(objective: Objective, data: Dataset, theta: np.ndarray) -> Va
     if bad.all():
         return ModelError(f"The log-likelihood is not finite in any row. The model may be wrong, {remedy}")
     rows = name_rows(data.in_users_rows(bad))
-    return DataError(
-        f"The log-likelihood is not finite in {rows}. The values may be outside the support, {remedy}"
-    )
+    return DataError(f"The log-likelihood is not finite in {rows}. The values may be outside the support, {remedy}")
 
 
 def _magnitudes(sample: Dataset) -> np.ndarray:

@@ -26,9 +26,7 @@ def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
             continue
         # A later lane must be better by more than rounding to displace one that has a verdict.
         level = live[race.values[live] >= race.values[live[0]] - race.settings.tol]
-        lane = next(
-            (i for i in level if (v := race.entries[i].verdict) and v.status != "not_converged"), live[0]
-        )
+        lane = next((i for i in level if (v := race.entries[i].verdict) and v.status != "not_converged"), live[0])
         verdict = race.entries[lane].verdict = race.entries[lane].verdict or _judge(race, lane, width)
         race.lanes.theta[lane], race.lanes.value[lane] = verdict.theta, verdict.value
         if race.likelihood.latent and (verdict.reason == "unbounded" or race.is_spike(verdict.theta)):

@@ -122,9 +122,7 @@ class Fit:
         z = NormalDist().inv_cdf(0.5 + level / 2)
         constraints = self._likelihood.space.constraints
         return {
-            name: np.stack(
-                [np.clip(value + side * self.se[name], *constraints[name].bounds) for side in (-z, z)], -1
-            )
+            name: np.stack([np.clip(value + side * self.se[name], *constraints[name].bounds) for side in (-z, z)], -1)
             for name, value in self.params.items()
         }
 

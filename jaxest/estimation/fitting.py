@@ -108,22 +108,14 @@ def fit_map(
 def bind(model: Estimable, data: Any, counts: Any, *, use_priors: bool, fitting: bool) -> Binding:
     require_x64()
     if not isinstance(model, Estimable):
-        raise ModelError(
-            f"The model must be a family, a jx.Mixture or a jx.Model, as in jx.Normal(); got {model!r}."
-        )
+        raise ModelError(f"The model must be a family, a jx.Mixture or a jx.Model, as in jx.Normal(); got {model!r}.")
     if use_priors and not model.has_prior:
-        raise ModelError(
-            f"{model} has no prior. Give it one, as in jx.Bernoulli(p=jx.Beta(2, 2)), or use fit_mle."
-        )
+        raise ModelError(f"{model} has no prior. Give it one, as in jx.Bernoulli(p=jx.Beta(2, 2)), or use fit_mle.")
     table = Table(data)
-    return model.bind(
-        table, Request(table.counts(counts), [counts] if is_name(counts) else [], use_priors, fitting)
-    )
+    return model.bind(table, Request(table.counts(counts), [counts] if is_name(counts) else [], use_priors, fitting))
 
 
-def _fit(
-    model: Estimable, data: Any, counts: Any, use_priors: bool, progress: bool | str, *options: Any
-) -> Fit:
+def _fit(model: Estimable, data: Any, counts: Any, use_priors: bool, progress: bool | str, *options: Any) -> Fit:
     if progress not in ("auto", True, False):
         raise ModelError(f"`progress` must be True, False or 'auto', but is {progress!r}.")
     binding = bind(model, data, counts, use_priors=use_priors, fitting=True)
@@ -143,9 +135,7 @@ def _fit(
     return fit
 
 
-def _assemble(
-    model: Estimable, binding: Binding, race: Race, lane: int, verdict: Verdict, use_priors: bool
-) -> Fit:
+def _assemble(model: Estimable, binding: Binding, race: Race, lane: int, verdict: Verdict, use_priors: bool) -> Fit:
     likelihood = binding.likelihood.centred() if race.batch.careful[lane] else binding.likelihood
     if likelihood.latent and race.entries[lane].kind == "init":
         likelihood = replace(cast(MixtureLikelihood, likelihood), exchangeable=False)

@@ -62,13 +62,9 @@ def finish_by_products(
         if not gain >= 0:
             break
         if gain <= tol and not failed:
-            if (
-                gain > 1e-14 and step @ times(theta + step, step) < 0.8 * 2 * gain
-            ):  # the curvature fades: a runaway
+            if gain > 1e-14 and step @ times(theta + step, step) < 0.8 * 2 * gain:  # the curvature fades: a runaway
                 runaway = step * (np.abs(step) > 1e-3 * np.abs(theta).clip(1 / scale))
-                return Verdict(
-                    "no_maximum", theta, float(value), gain, directions={"no_maximum": runaway[None]}
-                )
+                return Verdict("no_maximum", theta, float(value), gain, directions={"no_maximum": runaway[None]})
             return Verdict("ok", theta, float(value), gain, "estimated")
         if taken >= budget:
             return Verdict("not_converged", theta, float(value), gain, "cap")

@@ -87,9 +87,7 @@ class _Search:
             best = race.values[live].max(initial=-np.inf)
             if len(live) and since_better % 3 < 2 and self.model.k > 1:
                 misfit = -race.row_logliks(live[0], self.starts.rows)
-                index = race.enter(
-                    *self.starts.near(race.model_of(live[0]), race.params_of(live[0]), misfit, size)
-                )
+                index = race.enter(*self.starts.near(race.model_of(live[0]), race.params_of(live[0]), misfit, size))
             else:
                 index = self._enter_fresh(size)
             self._climb(index)
@@ -146,9 +144,7 @@ class _Search:
 
     def _new_starts(self) -> MixtureStarts:
         race = self.race
-        return MixtureStarts(
-            self.model, race.data.sample(self.seeding_size, race.rng, race.certain), race.rng
-        )
+        return MixtureStarts(self.model, race.data.sample(self.seeding_size, race.rng, race.certain), race.rng)
 
     def _enter_fresh(self, count: int) -> np.ndarray:
         if count <= 0:

@@ -32,7 +32,7 @@ REASONS = {
         "There is no maximum: the density grows without bound as {names} run away, as when the model fits some "
         "rows exactly. Check the sign of the log-likelihood and any prior; else bound or fix them."
     ),
-    "cap": "Stopped at the limit on iterations with about {gain:.2g} still to gain. Raise `max_iter`, or give a better `init`.",
+    "cap": "Stopped at the cap on iterations with about {gain:.2g} still to gain. Raise `max_iter`, or change `init`.",
     "stall": (
         "No step improves the fit, yet the gradient is not zero. The log-likelihood may have a kink here, or turn "
         "NaN just beyond: declare any bound as a constraint, compute in logs, or try another `init`."
@@ -44,7 +44,5 @@ REASONS = {
 def message(verdict: Verdict, flagged: list[str]) -> str:
     template = REASONS[verdict.reason] if verdict.reason else STATUS_MESSAGES[verdict.status]
     if len(flagged) == 1:
-        template = (
-            template.replace("run away", "runs away").replace("one of them", "it").replace("them", "it")
-        )
+        template = template.replace("run away", "runs away").replace("one of them", "it").replace("them", "it")
     return template.format(names=listing(flagged), gain=verdict.gain)

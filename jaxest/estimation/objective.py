@@ -11,16 +11,15 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, each_row, total, unpadded
+from jaxest.estimation.expected import Expected
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space
+from jaxest.numerics.linalg import symmetric
 from jaxest.numerics.precision import EPS, jit
+from jaxest.numerics.special import LOG_ZERO
 from jaxest.numerics.trees import Array, Params, pytree, static
 from jaxest.solvers.em import EmStep
-from jaxest.solvers.lane import Code, rounding
-from jaxest.solvers.newton import Newton
-
-M_STEP_ITERATIONS = 30
-IMPOSSIBLE = -1e90  # families write a log-density of -inf as a number below this
+from jaxest.solvers.lane import rounding
 
 
 @pytree
@@ -36,7 +35,7 @@ class Objective:
 
     @staticmethod
     def of(likelihood: Likelihood, data: Dataset, capacity: int = 0) -> "Objective":
-        kind = SummedObjective if likelihood.summed else Objective
+        kind: type[Objective] = SummedObjective if likelihood.summed else Objective
         return kind(likelihood, data.to_rows(capacity=capacity), np.float64(data.n_obs))
 
     @property
@@ -58,9 +57,7 @@ class Objective:
     @property
     def hessian_cost(self) -> float:
         """In multiplications, roughly."""
-        return (
-            self.n_rows * self.space.size * max(self.space.size, self.likelihood.width()) + self.space.size**3
-        )
+        return self.n_rows * self.space.size * max(self.space.size, self.likelihood.width()) + self.space.size**3
 
     def careful(self) -> "Objective":
         return replace(self, forward=True)
@@ -82,15 +79,13 @@ class Objective:
 
         def of_chunk(f: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
             def along(column: Array) -> tuple[Array, Array, Array]:
-                (value, gradient), (_, curvature) = jax.jvp(
-                    partial(self._value_and_gradient, f), (theta,), (column,)
-                )
+                (value, gradient), (_, curvature) = jax.jvp(partial(self._value_and_gradient, f), (theta,), (column,))
                 return value, gradient, curvature
 
             return jax.vmap(along, 1, (None, None, 0))(basis)
 
         value, gradient, curvatures = self._sum(of_chunk, len(theta) ** (1 + self.forward))
-        return value, gradient @ basis, _symmetric(-curvatures @ basis)
+        return value, gradient @ basis, symmetric(-curvatures @ basis)
 
     def _value_and_gradient(self, f: Callable[[Array], Array], theta: Array) -> tuple[Array, Array]:
         if self.forward:
@@ -101,9 +96,7 @@ class Objective:
         """`evaluate(f)` for f each chunk's log-likelihood and for f the log prior, added up."""
 
         def of_chunk(chunk: Any, weights: Array) -> Any:
-            return evaluate(
-                lambda theta: self.likelihood.chunk_loglik(self.space.constrain(theta), chunk, weights)
-            )
+            return evaluate(lambda theta: self.likelihood.chunk_loglik(self.space.constrain(theta), chunk, weights))
 
         sums = total(of_chunk, self.rows, self.likelihood.width(self.lanes * tangents))
         return jax.tree.map(jnp.add, sums, evaluate(self.log_prior))
@@ -117,7 +110,7 @@ class SummedObjective(Objective):
 
     @property
     def is_careful(self) -> bool:
-        return jax.tree.structure(self.likelihood) == jax.tree.structure(self.likelihood.centred())
+        return self.likelihood.centred() is self.likelihood
 
     @property
     def hessian_cost(self) -> float:
@@ -154,73 +147,8 @@ class SummedObjective(Objective):
         loglik, statistics, variance = total(of_chunk, self.rows, width)
         expected = Expected(model, statistics, model.origins(params))
         gradient, complete, jacobian = expected.curvature(theta, basis)
-        missing = (
-            jnp.zeros_like(complete) if variance is None else _symmetric(jacobian @ variance @ jacobian.T)
-        )
+        missing = jnp.zeros_like(complete) if variance is None else symmetric(jacobian @ variance @ jacobian.T)
         return _finite_or_impossible(loglik) + model.log_prior(params), gradient, complete, missing
-
-
-@pytree
-class Expected:
-    """EM's Q: the complete-data log posterior given summed statistics, up to a constant."""
-
-    likelihood: SummedLikelihood
-    statistics: Array
-    origins: Array
-
-    def value_and_natural(self, theta: Array) -> tuple[Array, Array]:
-        params = self.likelihood.space.constrain(theta)
-        natural = self.likelihood.natural(params, self.origins)
-        return jnp.sum(self.statistics * natural) + self.likelihood.log_prior(params), natural
-
-    def curvature(self, theta: Array, basis: Array) -> tuple[Array, Array, Array]:
-        """Along the basis: the gradient, minus the Hessian, and the natural parameters' derivatives."""
-
-        def along(column: Array) -> tuple[Array, Array, Array]:
-            (gradient, _), (curvature, change) = jax.jvp(
-                jax.grad(self.value_and_natural, has_aux=True), (theta,), (column,)
-            )
-            return gradient, curvature, change.ravel()
-
-        gradient, curvatures, jacobian = jax.vmap(along, 1, (None, 0, 0))(basis)
-        return gradient @ basis, _symmetric(-curvatures @ basis), jacobian
-
-    def maximise(self, theta: Array) -> Array:
-        """The M step: closed forms where there are any, then Newton on the other parameters."""
-        model, space = self.likelihood, self.likelihood.space
-        params = space.constrain(theta)
-        rest = {*model.numerical_slots, *space.priors}
-        updated = space.unconstrain(
-            model.m_step(self.statistics, self.origins, {name: params[name] for name in rest})
-        )
-        if not rest:
-            return updated
-        mask = space.mask(rest)
-        part = _Part(
-            self, jnp.where(mask, 0.0, updated), np.eye(len(theta))[:, mask], space.logarithmic()[mask]
-        )
-        lane = jax.tree.map(lambda leaf: leaf[0], Newton().init(part, np.zeros((1, mask.sum()))))
-        lane = jax.lax.while_loop(
-            lambda lane: (lane.code <= int(Code.RUNNING)) & (lane.n_iter < M_STEP_ITERATIONS),
-            lambda lane: Newton().step(part, lane, 1e-6)._replace(n_iter=lane.n_iter + 1),
-            lane._replace(theta=theta[mask]),
-        )
-        return part.base + part.columns @ lane.theta
-
-
-class _Part:
-    """Q as a function of some coordinates, for Newton."""
-
-    is_careful = True
-
-    def __init__(self, expected: Expected, base: Array, columns: np.ndarray, logarithmic: np.ndarray) -> None:
-        self.expected, self.base, self.columns, self.logarithmic = expected, base, columns, logarithmic
-
-    def derivatives(self, part: Array, basis: Array) -> tuple[Array, Array, Array]:
-        theta = self.base + self.columns @ part
-        return self.expected.value_and_natural(theta)[0], *self.expected.curvature(
-            theta, self.columns @ basis
-        )[:2]
 
 
 def values_at(objective: Objective, thetas: np.ndarray) -> np.ndarray:
@@ -243,14 +171,8 @@ def _values(objective: Objective, thetas: Array) -> Array:
 @jit
 def _row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> Array:
     params = likelihood.space.from_public(public)
-    return _finite_or_impossible(
-        each_row(partial(likelihood.log_densities, params), rows, likelihood.width())
-    )
+    return _finite_or_impossible(each_row(partial(likelihood.log_densities, params), rows, likelihood.width()))
 
 
 def _finite_or_impossible(loglik: Array) -> Array:
-    return jnp.where(loglik < IMPOSSIBLE, -jnp.inf, loglik)
-
-
-def _symmetric(matrix: Array) -> Array:
-    return 0.5 * (matrix + matrix.T)
+    return jnp.where(loglik < 1e-10 * LOG_ZERO, -jnp.inf, loglik)

@@ -86,9 +86,7 @@ class Race:
         index = np.array([i for i, entry in enumerate(self.entries) if entry.retired is None], int)
         return index[np.argsort(-self.values[index], kind="stable")] if len(index) else index
 
-    def enter(
-        self, thetas: np.ndarray, kinds: list[str], start: int | None = None, **options: Any
-    ) -> np.ndarray:
+    def enter(self, thetas: np.ndarray, kinds: list[str], start: int | None = None, **options: Any) -> np.ndarray:
         """Add lanes: each a start of its own, unless all climb from the existing `start`."""
         first = self.n_starts
         self.entries += [Entry(first + i if start is None else start, kind) for i, kind in enumerate(kinds)]
@@ -108,9 +106,7 @@ class Race:
             done = lanes.n_iter.copy()
             before = np.where(lanes.code == Code.FRESH, -np.inf, self.values)
             until += max(LAP, (until - first) // 2) if self.settings.prunes else max(2 * LAP, until - first)
-            self.batch.run(
-                self.objective, index, min(until, cap), -1.0 if self.settings.runs_out else tol, width
-            )
+            self.batch.run(self.objective, index, min(until, cap), -1.0 if self.settings.runs_out else tol, width)
             self._retire_failures(index)
             index = index[(lanes.code[index] == Code.RUNNING) & (lanes.n_iter[index] < cap)]
             if len(index) and self.settings.prunes:
@@ -122,9 +118,7 @@ class Race:
         """Go on with a sample of `size` rows, or with all of them, and climb there."""
         live = self.live()
         self.sample = self.data.sample(size, self.rng, self.certain)
-        self._sample_objective = (
-            Objective.of(self.likelihood, self.sample, capacity) if self.on_sample else None
-        )
+        self._sample_objective = Objective.of(self.likelihood, self.sample, capacity) if self.on_sample else None
         if not len(live):
             return
         before = self.lanes.value[live[0]]
@@ -145,7 +139,8 @@ class Race:
 
     def prune_beyond_noise(self, keep: int) -> None:
         """Retire repeats of an optimum, and lanes that trail the leader by more than the sample could be wrong."""
-        values, distinct = self.values, []
+        values = self.values
+        distinct: list[int] = []
         for i in self.live():
             if distinct and values[distinct[-1]] - values[i] < self.closeness:
                 self.entries[i].retired, self.entries[i].twin = "pruned", distinct[-1]
@@ -198,16 +193,14 @@ class Race:
 
     def report(self) -> None:
         if self.progress.is_due:
-            running = np.flatnonzero(self.lanes.code <= Code.RUNNING) if self.entries else []
+            running = np.flatnonzero(self.lanes.code <= Code.RUNNING) if self.entries else np.zeros(0, int)
             busy = {self.entries[i].start for i in running if self.entries[i].retired is None}
             total = self.settings.restarts or max(self.n_starts, 1)
             self.progress.show(self.n_starts - len(busy), total, f"on {len(self.sample):,} rows")
 
     def _retire_failures(self, index: np.ndarray) -> None:
         codes = self.lanes.code[index]
-        self.retire(
-            index[codes == Code.COLLAPSED], "degenerate" if self.likelihood.latent else "not_converged"
-        )
+        self.retire(index[codes == Code.COLLAPSED], "degenerate" if self.likelihood.latent else "not_converged")
         self.retire(index[codes == Code.NON_FINITE], "not_converged")
 
     def _prune_slow(self, running: np.ndarray, before: np.ndarray) -> np.ndarray:

@@ -38,12 +38,10 @@ class Record:
         agreeing = set(race.agreeing(winner))
         by_start = {race.entries[i].start: i for i in [*np.argsort(race.values, kind="stable"), winner]}
         lanes = [by_start[start] for start in sorted(by_start)]
-        starts = {
+        starts: dict[str, list[Any]] = {
             "kind": [race.entries[i].kind for i in lanes],
             "loglik": [float(race.lanes.value[i] - log_priors[i]) for i in map(race.stand_in, lanes)],
-            "status": [
-                verdict.status if i == winner else _status(race, i, i in agreeing, verdict) for i in lanes
-            ],
+            "status": [verdict.status if i == winner else _status(race, i, i in agreeing, verdict) for i in lanes],
             "rows": [race.entries[i].rows for i in lanes],
             "n_iter": [int(climb.n_iter[-1] if i == winner else race.lanes.n_iter[i]) for i in lanes],
             "agrees": [i in agreeing for i in lanes],

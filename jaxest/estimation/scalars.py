@@ -41,9 +41,7 @@ class Scalars:
 
     def flatten(self, values: Params, parameters: list[str]) -> np.ndarray:
         constraints = self.likelihood.space.constraints
-        return np.concatenate(
-            [np.zeros(0), *(np.asarray(values[n])[constraints[n].scalars()] for n in parameters)]
-        )
+        return np.concatenate([np.zeros(0), *(np.asarray(values[n])[constraints[n].scalars()] for n in parameters)])
 
     def unflatten(self, flat: np.ndarray) -> Params:
         """Shaped like the parameters, with 0 for whatever is fixed."""
@@ -77,10 +75,7 @@ class Scalars:
         """The parameters, with these scalars moved the last hair's breadth to their bound."""
         moved = self.unflatten(on_edge)
         constraints = self.likelihood.space.constraints
-        return {
-            name: np.where(moved[name], constraints[name].nearest_edge(v), v)
-            for name, v in self.params.items()
-        }
+        return {name: np.where(moved[name], constraints[name].nearest_edge(v), v) for name, v in self.params.items()}
 
 
 def public_values(likelihood: Likelihood, theta: Array) -> Params:

@@ -52,16 +52,9 @@ class Settings:
     ) -> "Settings":
         inits = [] if init is None else list(init) if isinstance(init, list | tuple) else [init]
         if wrong := [start for start in inits if not isinstance(start, Mapping)]:
-            raise ModelError(
-                f"`init` must be a dict of parameter values or a list of them, but holds {wrong[0]!r}."
-            )
-        if (
-            restarts is not None
-            and not len(inits) <= whole_number(restarts, "`restarts`", 1) <= MOST_RESTARTS
-        ):
-            raise ModelError(
-                f"`restarts` is {restarts}, but must be from {len(inits) or 1} to {MOST_RESTARTS:,}."
-            )
+            raise ModelError(f"`init` must be a dict of parameter values or a list of them, but holds {wrong[0]!r}.")
+        if restarts is not None and not len(inits) <= whole_number(restarts, "`restarts`", 1) <= MOST_RESTARTS:
+            raise ModelError(f"`restarts` is {restarts}, but must be from {len(inits) or 1} to {MOST_RESTARTS:,}.")
         if tol is not None and not (isinstance(tol, int | float | np.number) and 0 <= tol < np.inf):
             raise ModelError(f"`tol` must be a number of at least 0, but is {tol!r}.")
         if tol == 0 and max_iter is None:
@@ -75,7 +68,7 @@ class Settings:
             solver,
             inits,
             restarts,
-            tol or default_tol(n_obs),
+            float(tol or default_tol(n_obs)),
             cap,
             max_iter is not None,
             tol == 0,
@@ -122,8 +115,6 @@ def _choose_solver(method: Any, likelihood: Likelihood) -> tuple[str, Solver]:
     elif method.endswith("em") and not likelihood.latent:
         raise ModelError(f"method={method!r} needs a model with latent variables, such as jx.Mixture.")
     if method == "newton" and size > LARGEST_HESSIAN:
-        raise ModelError(
-            f"Newton's method takes up to {LARGEST_HESSIAN:,} parameters; this model has {size:,}."
-        )
+        raise ModelError(f"Newton's method takes up to {LARGEST_HESSIAN:,} parameters; this model has {size:,}.")
     solvers = {"newton": Newton, "lbfgs": lbfgs, "em": AcceleratedEm, "plain_em": PlainEm, "hard_em": PlainEm}
     return method, solvers[method]()  # type: ignore[operator]

@@ -53,9 +53,7 @@ class Spectrum:
         pull = relative.sum(axis=0) / relative_error
         return basis @ (np.linalg.lstsq(matrix / scale / scale[:, None], pull / scale)[0] / scale)
 
-    def resolve_weak(
-        self, objective: Objective, on_round: Callable[[], None]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def resolve_weak(self, objective: Objective, on_round: Callable[[], None]) -> tuple[np.ndarray, np.ndarray]:
         """Tell near collinearity from a true ridge: a basis for the directions with real curvature, and the rest.
 
         Along the eigenvectors, small curvatures are computed without cancellation. A real one stays
@@ -67,13 +65,7 @@ class Spectrum:
         def profiled(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             """The information along `weak` when the strong directions follow, and the directions so followed."""
             batch = Batch(Newton(), on_round)
-            batch.run(
-                objective,
-                batch.add(Newton().init(objective, theta[None], _padded(strong, weak))),
-                0,
-                POLISH,
-                1,
-            )
+            batch.run(objective, batch.add(Newton().init(objective, theta[None], _padded(strong, weak))), 0, POLISH, 1)
             information = np.nan_to_num(batch.lanes.memory.information[0])[
                 : len(self.curvatures), : len(self.curvatures)
             ]

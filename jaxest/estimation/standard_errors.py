@@ -36,9 +36,7 @@ class StandardErrors:
             return ""
         if self.objective.space.size > LARGEST_HESSIAN:
             return f"Standard errors are computed for up to {LARGEST_HESSIAN:,} parameters."
-        return "Standard errors take a while here: ask for `.se`." * bool(
-            self.objective.hessian_cost > WORTH_PRINTING
-        )
+        return "Standard errors take a while here: ask for `.se`." * bool(self.objective.hessian_cost > WORTH_PRINTING)
 
     @cached_property
     def se(self) -> np.ndarray:
@@ -53,9 +51,7 @@ class StandardErrors:
         verdict = self.verdict
         if self.is_pending:
             if (size := self.objective.space.size) > LARGEST_HESSIAN:
-                raise ModelError(
-                    f"Standard errors need a Hessian of at most {LARGEST_HESSIAN:,} parameters; this model has {size:,}."
-                )
+                raise ModelError(f"Standard errors take up to {LARGEST_HESSIAN:,} parameters; this model has {size:,}.")
             verdict = certify(self.objective, verdict.theta, 0, max(1e-2, 10 * verdict.gain), lambda: None)
         if verdict.root is None or not verdict.root.size:
             return np.full((1, len(self.scalars.names)), np.nan)

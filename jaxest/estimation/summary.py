@@ -43,9 +43,7 @@ def _estimates(table: "pd.DataFrame", estimated: list[str], flagged: list[str]) 
     import pandas as pd
 
     notes = dict.fromkeys(estimated, "") | dict.fromkeys(flagged, "flagged")
-    rows = {
-        name: _row(values, notes.get(name, "fixed")) for name, values in table.iloc[:MOST_ROWS].iterrows()
-    }
+    rows = {name: _row(values, notes.get(name, "fixed")) for name, values in table.iloc[:MOST_ROWS].iterrows()}
     text = pd.DataFrame.from_dict(rows, orient="index").rename(columns=HEADINGS).to_string()
     more = [f"... and {len(table) - MOST_ROWS:,} more, in `.params`"] * (len(table) > MOST_ROWS)
     return "\n".join([line.rstrip() for line in text.splitlines()] + more)
@@ -68,11 +66,7 @@ def _starts(restarts: "pd.DataFrame") -> str:
     if len(restarts) == 1:
         return ""
     others = Counter(restarts.status[~restarts.agrees])
-    fates = {
-        "ok": "ended at a lower maximum",
-        "pruned": "fell behind",
-        "degenerate": "set aside as collapsed",
-    }
+    fates = {"ok": "ended at a lower maximum", "pruned": "fell behind", "degenerate": "set aside as collapsed"}
     parts = [f"{restarts.agrees.sum()} of {len(restarts)} starts reached this optimum"]
     parts += [f"{others.pop(status)} {fate}" for status, fate in fates.items() if status in others]
     parts += [f"{others.total()} did not converge"] * bool(others)

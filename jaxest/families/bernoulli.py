@@ -36,9 +36,7 @@ class Bernoulli(Binomial):
     support_text = "0 or 1 (for other labels, give `levels=[failure, success]`)"
 
     def __init__(self, p: Any = None, *, levels: Sequence[Any] | None = None, y: Any = None) -> None:
-        if levels is not None and (
-            isinstance(levels, str | set) or len(levels) != 2 or len(set(levels)) != 2
-        ):
+        if levels is not None and (isinstance(levels, str | set) or len(levels) != 2 or len(set(levels)) != 2):
             raise ModelError(f"`levels` must be two different labels, failure then success; got {levels!r}.")
         super().__init__(p, 1, y=y)
         self.levels = None if levels is None else list(levels)
@@ -82,9 +80,7 @@ def _codes(cells: np.ndarray, levels: list[Any], where: str) -> np.ndarray:
 
     codes = pd.Index(levels, dtype=object).get_indexer(cells.ravel()).reshape(cells.shape)
     if (unknown := (codes < 0) & ~pd.isna(cells)).any():
-        raise DataError(
-            f"Found {cells[unknown][0]!r} in {name_rows(unknown)} of {where}, but the levels are {levels}."
-        )
+        raise DataError(f"Found {cells[unknown][0]!r} in {name_rows(unknown)} of {where}, but the levels are {levels}.")
     return np.where(codes < 0, np.nan, codes)
 
 

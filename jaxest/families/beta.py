@@ -9,7 +9,8 @@ import numpy as np
 from jax.scipy.special import xlog1py, xlogy
 
 from jaxest.errors import ModelError
-from jaxest.families.family import Family, Settle
+from jaxest.families.family import Family
+from jaxest.families.formulas import Settle
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.special import log_beta
 from jaxest.numerics.trees import Array, Params
@@ -37,9 +38,7 @@ class Beta(Family):
     support = (0.0, 1.0)
     support_text = "strictly between 0 and 1"
 
-    def __init__(
-        self, a: Any = None, b: Any = None, *, mean: Any = None, precision: Any = None, y: Any = None
-    ) -> None:
+    def __init__(self, a: Any = None, b: Any = None, *, mean: Any = None, precision: Any = None, y: Any = None) -> None:
         in_mean_form = mean is not None or precision is not None
         if in_mean_form and (a is not None or b is not None):
             raise ModelError("Beta takes `a` and `b`, or `mean` and `precision`, but not some of each.")

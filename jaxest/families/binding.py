@@ -30,9 +30,7 @@ class FamilyLikelihood(SummedLikelihood):
     center: Array
 
     @classmethod
-    def of(
-        cls, family: "Family", slots: dict[str, Parameter], center: Array, use_priors: bool
-    ) -> "FamilyLikelihood":
+    def of(cls, family: "Family", slots: dict[str, Parameter], center: Array, use_priors: bool) -> "FamilyLikelihood":
         return cls(Space.of(slots, family.fixed, use_priors), family, center)
 
     def width(self, lanes: int = 1) -> int:
@@ -98,9 +96,7 @@ def bind_components(
     columns, present = reader(table)
     data = Dataset(columns, request.counts).keep(present)
     if len(data) == 0:
-        raise DataError(
-            f"The data are empty: every value of {reader.response.label} is missing or has count 0."
-        )
+        raise DataError(f"The data are empty: every value of {reader.response.label} is missing or has count 0.")
     y = data.columns["y"].reshape(len(data), -1)
     glance = y[:: -(-len(y) // GLANCE)].astype(float)
     center, spread = np.median(glance, axis=0), glance.std(axis=0)
@@ -111,19 +107,15 @@ def bind_components(
     if request.fitting and family.can_collapse(likelihood.space.free):
         _refuse_flat_data(family, y, glance, reader.response)
     repeats = family.is_discrete and all(np.ptp(c) == 0 for name, c in data.columns.items() if name != "y")
-    return Binding(
-        likelihood, data, reader, reader.response.label if reader.response.names else None, repeats
-    )
+    return Binding(likelihood, data, reader, reader.response.label if reader.response.names else None, repeats)
 
 
 def _refuse_flat_data(family: "Family", y: np.ndarray, glance: np.ndarray, response: Response) -> None:
     """A density that can narrow has no maximum on data that do not vary in some direction."""
     n, d = y.shape
     loc = family.fixed.get("loc")
-    for j in np.flatnonzero(np.ptp(glance, axis=0) == 0):
-        can_sit_on_it = loc is None or np.any(
-            (loc[..., j] if family.is_vector and loc.ndim else loc) == y[0, j]
-        )
+    for j in np.flatnonzero(np.ptp(glance, axis=0) == 0).tolist():
+        can_sit_on_it = loc is None or np.any((loc[..., j] if family.is_vector and loc.ndim else loc) == y[0, j])
         if can_sit_on_it and (y[:, j] == y[0, j]).all():
             raise DataError(
                 f"Every value of {response.label_of(j, d)} is {y[0, j]:g}. A constant column has no spread to "
@@ -135,18 +127,14 @@ def _refuse_flat_data(family: "Family", y: np.ndarray, glance: np.ndarray, respo
         raise DataError(f"A full covariance of {d} columns needs more than {d} rows, but there are {n}.")
     if _dependent_columns(glance).size and (dependent := _dependent_columns(y)).size:
         names = listing([response.label_of(j, d) for j in dependent])
-        raise DataError(
-            f"These are linearly dependent, so their covariance is singular: {names}. Drop one of them."
-        )
+        raise DataError(f"These are linearly dependent, so their covariance is singular: {names}. Drop one of them.")
 
 
 def _dependent_columns(y: np.ndarray) -> np.ndarray:
     size = np.maximum(np.maximum(y.max(axis=0), -y.min(axis=0).astype(float)), np.finfo(float).tiny)
-    root = np.zeros((0, y.shape[1]))
+    root: Array = np.zeros((0, y.shape[1]))
     for start in range(0, len(y), 4 * GLANCE):
-        root = np.linalg.qr(
-            np.vstack([root, (y[start : start + 4 * GLANCE] - y[0].astype(float)) / size]), mode="r"
-        )
+        root = np.linalg.qr(np.vstack([root, (y[start : start + 4 * GLANCE] - y[0].astype(float)) / size]), mode="r")
     _, singular, directions = np.linalg.svd(root)
     # Against each column's size, rounding leaves about EPS of variation in every row.
     null = directions[np.count_nonzero(singular > 16 * EPS * np.sqrt(y.size)) :]

@@ -9,14 +9,12 @@ import numpy as np
 
 from jaxest.data.table import Table, numeric
 from jaxest.errors import DataError, ModelError, name_rows
-from jaxest.families.family import Family, Settle
+from jaxest.families.family import Family
+from jaxest.families.formulas import Settle
 from jaxest.families.reader import Reader
 from jaxest.models.constraints import Bounded, Constraint
-from jaxest.numerics.special import log_choose
+from jaxest.numerics.special import LOG_ZERO, log_choose
 from jaxest.numerics.trees import Array, Params
-
-# Stands for log 0 in a matrix product, where 0 times -inf would be NaN.
-IMPOSSIBLE = -1e100
 
 
 class Binomial(Family):
@@ -46,9 +44,7 @@ class Binomial(Family):
         is_number = np.ndim(trials) == 0 and np.asarray(trials).dtype.kind in "iuf"
         is_count = is_number and trials >= 1 and trials % 1 == 0
         if not (is_count or isinstance(trials, str)):
-            raise ModelError(
-                f"Binomial needs `trials=`, a positive whole number or a column name; got {trials!r}."
-            )
+            raise ModelError(f"Binomial needs `trials=`, a positive whole number or a column name; got {trials!r}.")
         super().__init__({"p": p}, y)
         self.trials = int(trials) if is_count else trials
 
@@ -77,7 +73,7 @@ class Binomial(Family):
         return jnp.stack([jnp.ones_like(rows["y"]), rows["y"], rows["trials"] - rows["y"]])
 
     def natural(self, params: Params, origin: Array) -> Array:
-        return jnp.maximum(jnp.stack([0.0, jnp.log(params["p"]), jnp.log1p(-params["p"])]), IMPOSSIBLE)
+        return jnp.maximum(jnp.stack([0.0, jnp.log(params["p"]), jnp.log1p(-params["p"])]), LOG_ZERO)
 
     def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
         return {"p": settle("p", means[:, 1] / (means[:, 1] + means[:, 2]))}
@@ -118,13 +114,9 @@ class TrialsReader(Reader):
             return {"trials": np.broadcast_to(float(name), table.n_rows)}
         trials = numeric(table.column(name), f"Column {name!r}")
         if trials.size != table.n_rows:
-            raise DataError(
-                f"Column {name!r} has shape {trials.shape}, but must hold one number of trials per row."
-            )
+            raise DataError(f"Column {name!r} has shape {trials.shape}, but must hold one number of trials per row.")
         trials = trials.ravel()
         bad = ~(np.isfinite(trials) & (trials >= 0) & (np.floor(trials) == trials))
         if (bad := bad if present is None else bad & present).any():
-            raise DataError(
-                f"Column {name!r} must hold whole numbers of trials, but does not in {name_rows(bad)}."
-            )
+            raise DataError(f"Column {name!r} must hold whole numbers of trials, but does not in {name_rows(bad)}.")
         return {"trials": trials}

@@ -1,8 +1,7 @@
-"""What a family of distributions provides, and what it can do once every slot is fixed."""
+"""A family's slots: estimated, fixed or given a prior. With all of them fixed it is a distribution."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, ClassVar, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,35 +10,16 @@ import numpy as np
 from jaxest.data.table import Table
 from jaxest.errors import ModelError, whole_number
 from jaxest.families.binding import FamilyLikelihood, bind_components
+from jaxest.families.formulas import Formulas
 from jaxest.families.reader import Reader
-from jaxest.models.constraints import Constraint
 from jaxest.models.likelihood import Binding, Estimable, Request
 from jaxest.models.parameters import as_numbers, checked_value
 from jaxest.numerics.precision import jit, require_x64
 from jaxest.numerics.trees import Array, Params
 
 
-class Settle(Protocol):
-    def __call__(self, slot: str, estimates: Array, finish: Callable[[Array], Array] = ...) -> Array:
-        """The slot's value in each component, given each component's own estimate.
-
-        That is the fixed value if there is one. Otherwise it is `finish(estimates)`, after averaging
-        the estimates by component size if the slot is shared.
-        """
-
-
-class Family(Estimable):
-    """A distribution whose slots are each estimated (None), fixed (a number) or given a prior (a family).
-
-    A subclass supplies the abstract methods, as pure functions of working parameters. A `row` is a
-    dict that holds the response as "y".
-    """
-
-    support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
-    support_text: ClassVar[str] = "finite"
-    is_vector: ClassVar[bool] = False
-    is_discrete: ClassVar[bool] = False
-    slot_axes: ClassVar[dict[str, int]] = {}  # the rank of each slot that is not a scalar
+class Family(Formulas, Estimable):
+    """A distribution whose slots are each estimated (None), fixed (a number) or given a prior (a family)."""
 
     def __init__(self, given: dict[str, Any], y: Any, option: str | None = None) -> None:
         self.slots = tuple(given)
@@ -57,81 +37,6 @@ class Family(Estimable):
             return family
 
         jax.tree_util.register_pytree_node(cls, lambda f: ([f.given], (f.slots, f.option)), rebuild)
-
-    # What each family defines.
-
-    @abstractmethod
-    def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
-        """Each slot's set of values, for data of about this location and scale."""
-
-    @abstractmethod
-    def log_density(self, params: Params, row: Params) -> Array:
-        """Inside the support; broadcasts over leading axes."""
-
-    @abstractmethod
-    def draw(self, params: Params, key: Array, row: Params) -> Array:
-        """One draw; broadcasts over the parameters' leading axes."""
-
-    @abstractmethod
-    def statistics(self, rows: Params, origin: Array) -> Array:
-        """Sufficient statistics as (features, rows), the first being 1. `rows` has rows on its last axis."""
-
-    @abstractmethod
-    def natural(self, params: Params, origin: Array) -> Array:
-        """Coefficients for which `natural @ statistics + log_base` is the log-density."""
-
-    @abstractmethod
-    def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
-        """Parameters from mean statistics, both with a leading axis of components."""
-
-    @abstractmethod
-    def scipy(self, params: Params) -> Any:
-        """The same distribution from `scipy.stats`, for its mean, cdf and quantiles. `params` are public."""
-
-    @abstractmethod
-    def mode_of(self, params: Params) -> Array:
-        """`params` are public."""
-
-    # What a family may redefine.
-
-    def n_statistics(self, d: int) -> int:
-        return 3
-
-    def summed_statistics(self, rows: Params, origin: Array, weights: Array) -> Array:
-        return jnp.sum(self.statistics(rows, origin) * weights, axis=-1)
-
-    def features(self, rows: Params) -> np.ndarray:
-        """Host rows as points, of which near ones are likely to share a component."""
-        return rows["y"]
-
-    def log_base(self, rows: Params) -> Array:
-        return 0.0
-
-    def rough_slots(self, shared: Collection[str]) -> Collection[str]:
-        """The slots for which `estimate` is only a guess, to be improved numerically."""
-        return ()
-
-    def in_support(self, row: Params) -> Array:
-        return (row["y"] > self.support[0]) & (row["y"] < self.support[1])
-
-    def can_collapse(self, free: Collection[str]) -> bool:
-        """Whether estimating these slots lets the density narrow without limit."""
-        return False
-
-    def collapsed(self, params: Params) -> Array:
-        """Whether the density is as narrow as float64 can tell."""
-        return False
-
-    def spread(self, params: Params) -> np.ndarray:
-        """The response's covariance matrix. `params` are public."""
-        return np.atleast_2d(self.scipy(params).var())
-
-    def fewest_rows(self, d: int) -> float:
-        """A mixture component with a free width and fewer rows than this is a spike on chance points."""
-        return 2.5
-
-    def needs_full_rank(self) -> bool:
-        return False
 
     def reader(self, table: Table, named: Sequence[str]) -> Reader:
         return Reader.of(self, table, named)
@@ -171,18 +76,14 @@ class Family(Estimable):
         self._values()
         x = x if _is_traced(x) else self.encode(x)
         if self.is_vector and x.shape[-1:] != (self._dimension(),):
-            raise ModelError(
-                f"`x` has shape {x.shape}, but its last axis must have length {self._dimension()}."
-            )
+            raise ModelError(f"`x` has shape {x.shape}, but its last axis must have length {self._dimension()}.")
         return _unless_traced(_log_prob(self, self.complete_row(x)))
 
     def sample(self, n: int, *, seed: int) -> np.ndarray:
         """`n` independent draws, along a new first axis."""
         require_x64()
         self._values()
-        keys = jax.random.split(
-            jax.random.PRNGKey(whole_number(seed, "`seed`", 0)), whole_number(n, "`n`", 0)
-        )
+        keys = jax.random.split(jax.random.PRNGKey(whole_number(seed, "`seed`", 0)), whole_number(n, "`n`", 0))
         return np.array(_sample(self, keys, self.complete_row(None)))
 
     @property
@@ -211,14 +112,8 @@ class Family(Estimable):
             raise ModelError(f"The prior on `{name}` is {self}, which is discrete. Use a continuous family.")
         own = (*self.batch_shape(), *([self._dimension()] * self.is_vector))
         pairs = list(zip(own[::-1], shape[::-1], strict=False))
-        if (
-            len(own) > len(shape)
-            or any(a not in (1, b) for a, b in pairs)
-            or (self.is_vector and own[-1] != shape[-1])
-        ):
-            raise ModelError(
-                f"The prior on `{name}` describes values of shape {own}, but `{name}` has shape {shape}."
-            )
+        if len(own) > len(shape) or any(a not in (1, b) for a, b in pairs) or (self.is_vector and own[-1] != shape[-1]):
+            raise ModelError(f"The prior on `{name}` describes values of shape {own}, but `{name}` has shape {shape}.")
 
     def batch_shape(self) -> tuple[int, ...]:
         shapes = (np.shape(v)[: max(np.ndim(v) - self.slot_axes.get(s, 0), 0)] for s, v in self.fixed.items())

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError
-from jaxest.families.family import Settle
+from jaxest.families.formulas import Settle
 from jaxest.families.gaussian import Gaussian, is_point, rounding_floor
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.models.covariance import CovarianceRoot, DiagonalRoot
@@ -132,9 +132,7 @@ class MultivariateNormal(Gaussian):
     def scipy(self, params: Params) -> Any:
         from scipy import stats
 
-        return stats.multivariate_normal(
-            np.broadcast_to(params["loc"], params["cov"].shape[-1]), params["cov"]
-        )
+        return stats.multivariate_normal(np.broadcast_to(params["loc"], params["cov"].shape[-1]), params["cov"])
 
     def _conditional_sds(self, root: Array) -> Array:
         return jnp.diagonal(root, axis1=-2, axis2=-1) if self.is_full else root

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.families.family import Settle
+from jaxest.families.formulas import Settle
 from jaxest.families.gaussian import Gaussian, is_point, rounding_floor
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.special import LOG_ROOT_TWO_PI

@@ -50,9 +50,7 @@ class Reader:
     def _check_width(self, y: np.ndarray) -> None:
         width = y.shape[1]
         if self.width not in (None, width):
-            raise DataError(
-                f"The model was fitted to {self.width} response column(s), but these data have {width}."
-            )
+            raise DataError(f"The model was fitted to {self.width} response column(s), but these data have {width}.")
         if width > 1 and not self.family.is_vector:
             raise DataError(
                 f"{type(self.family).__name__} describes one column, but got {width}: {self.response.label}. "
@@ -67,9 +65,7 @@ class Reader:
         if (infinite := np.isinf(y)).any():
             column = int(infinite.any(axis=0).argmax())
             where = f"{name_rows(infinite[:, column])} of {self.response.label_of(column, y.shape[1])}"
-            raise DataError(
-                f"There are infinite values in {where}. Remove them, or mark them missing with NaN."
-            )
+            raise DataError(f"There are infinite values in {where}. Remove them, or mark them missing with NaN.")
         empty = np.isnan(y)
         present = ~empty.all(axis=1)
         if (partial := empty.any(axis=1) & present).any():

@@ -44,23 +44,19 @@ class MixtureLikelihood(SummedLikelihood):
 
     def width(self, lanes: int = 1) -> int:
         d = self.center.size
-        return (
-            lanes * self.k * (2 * d + 1) if self.is_centred else lanes * self.k + self.family.n_statistics(d)
-        )
+        return lanes * self.k * (2 * d + 1) if self.is_centred else lanes * self.k + self.family.n_statistics(d)
 
     @property
     def numerical_slots(self) -> list[str]:
         return [slot for slot in self.space.free if slot in self.family.rough_slots(self.shared)]
 
     def centred(self) -> Self:
-        return replace(self, is_centred="loc" in self.family.slots)
+        return self if self.is_centred or "loc" not in self.family.slots else replace(self, is_centred=True)
 
     def components(self, params: Params) -> Params:
         """Every slot with a leading axis k."""
         return {
-            slot: jnp.broadcast_to(params[slot], (self.k, *params[slot].shape))
-            if slot in self.shared
-            else params[slot]
+            slot: jnp.broadcast_to(params[slot], (self.k, *params[slot].shape)) if slot in self.shared else params[slot]
             for slot in self.family.slots
         }
 
@@ -75,9 +71,7 @@ class MixtureLikelihood(SummedLikelihood):
 
     def log_joint(self, params: Params, row: Any) -> Array:
         """The log of each component's weight times its density at one row."""
-        return jnp.log(params["weights"]) + jax.vmap(self.family.log_density, (0, None))(
-            self.components(params), row
-        )
+        return jnp.log(params["weights"]) + jax.vmap(self.family.log_density, (0, None))(self.components(params), row)
 
     def log_density(self, params: Params, row: Any) -> Array:
         return logsumexp(self.log_joint(params, row))
@@ -85,9 +79,7 @@ class MixtureLikelihood(SummedLikelihood):
     def draw(self, params: Params, key: Array, row: Any) -> Array:
         which, key = jax.random.split(key)
         label = jax.random.categorical(which, jnp.log(params["weights"]))
-        return self.family.draw(
-            {slot: value[label] for slot, value in self.components(params).items()}, key, row
-        )
+        return self.family.draw({slot: value[label] for slot, value in self.components(params).items()}, key, row)
 
     def memberships(self, params: Params, chunk: Any, weights: Array = 1.0) -> tuple[Array, Array]:
         """Each row's log-likelihood, and the responsibilities times `weights` as (k, rows)."""
@@ -106,16 +98,12 @@ class MixtureLikelihood(SummedLikelihood):
 
     def summed_statistics(self, chunk: Any, origins: Array, memberships: Array) -> Array:
         if self.is_centred:
-            return jax.vmap(self.family.summed_statistics, (None, 0, 0))(
-                rows_last(chunk), origins, memberships
-            )
+            return jax.vmap(self.family.summed_statistics, (None, 0, 0))(rows_last(chunk), origins, memberships)
         return memberships @ self.family.statistics(rows_last(chunk), self.center).T
 
     def e_step(self, params: Params, chunk: Any, weights: Array) -> tuple[Array, Array]:
         logliks, memberships = self.memberships(params, chunk, weights)
-        return weighted_sum(logliks, weights), self.summed_statistics(
-            chunk, self.origins(params), memberships
-        )
+        return weighted_sum(logliks, weights), self.summed_statistics(chunk, self.origins(params), memberships)
 
     def log_densities(self, params: Params, chunk: Any) -> Array:
         return self.memberships(params, chunk)[0]
@@ -139,21 +127,17 @@ class MixtureLikelihood(SummedLikelihood):
         return self.family.can_collapse(self.space.free) and self.family.collapsed(self.components(params))
 
     def needs_centring(self, statistics: Array, natural: Array) -> Array:
-        if self.is_centred or not self.centred().is_centred:
+        if self.centred() is self:
             return False
         return ~jnp.all(jnp.sum(jnp.abs(statistics * natural), axis=1) <= LARGEST_TERMS * statistics[:, 0])
 
     def spikes(self, public: Params, data: Dataset) -> dict[int, str]:
-        if self.k == 1 or not self.family.can_collapse(
-            [slot for slot in self.space.free if slot not in self.shared]
-        ):
+        if self.k == 1 or not self.family.can_collapse([slot for slot in self.space.free if slot not in self.shared]):
             return {}
         is_estimated = "weights" in self.space.free
         shares = public["weights"] if is_estimated else self._shares(public, data)
         # Counts below 1, such as proportions, still stand for rows that are there.
-        return find_spikes(
-            self.family, self._each_component(public), shares * max(data.n_obs, len(data)), data
-        )
+        return find_spikes(self.family, self._each_component(public), shares * max(data.n_obs, len(data)), data)
 
     def blame(self, public: Params, data: Dataset, names: list[str]) -> list[str]:
         """Of the scalars in `names`, those of the components that have collapsed."""
@@ -168,9 +152,7 @@ class MixtureLikelihood(SummedLikelihood):
     def _narrowest(self, public: Params) -> int:
         if not self.family.can_collapse(self.space.free):
             return int(np.argmin(public["weights"]))
-        return int(
-            np.argmin([np.linalg.slogdet(self.family.spread(c))[1] for c in self._each_component(public)])
-        )
+        return int(np.argmin([np.linalg.slogdet(self.family.spread(c))[1] for c in self._each_component(public)]))
 
     def _each_component(self, public: Params) -> list[Params]:
         slots = self.family.slots

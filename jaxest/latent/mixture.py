@@ -43,23 +43,17 @@ class Mixture(Estimable):
 
     def __init__(self, component: Family, k: int, weights: Any = None, shared: Sequence[str] = ()) -> None:
         if not isinstance(component, Family):
-            raise ModelError(
-                f"A mixture's component must be a built-in family, as in jx.Normal(); got {component!r}."
-            )
+            raise ModelError(f"A mixture's component must be a built-in family, as in jx.Normal(); got {component!r}.")
         self.component, self.k = component, whole_number(k, "The number of components", 1)
         shared = [shared] if isinstance(shared, str) else list(shared or ())
         if unknown := [slot for slot in shared if slot not in component.slots]:
-            raise ModelError(
-                f"`shared` names {unknown}, but the slots of {component} are {list(component.slots)}."
-            )
+            raise ModelError(f"`shared` names {unknown}, but the slots of {component} are {list(component.slots)}.")
         self.shared = tuple(slot for slot in component.slots if slot in shared)
         self.weights = None
         if weights is not None:
             weights = checked_value(weights, Simplex((self.k,)), "`weights`")
             if not weights.all():
-                raise ModelError(
-                    f"Fixed `weights` must be positive, but are {weights}. Leave out the empty component."
-                )
+                raise ModelError(f"Fixed `weights` must be positive, but are {weights}. Leave out the empty component.")
             self.weights = weights / weights.sum()
 
     def __repr__(self) -> str:
@@ -89,9 +83,7 @@ class Mixture(Estimable):
             for slot, p in slots.items()
         }
         weights = np.ones(1) if self.k == 1 else self.weights
-        space = Space.of(
-            parameters, family.fixed | ({} if weights is None else {"weights": weights}), use_priors
-        )
+        space = Space.of(parameters, family.fixed | ({} if weights is None else {"weights": weights}), use_priors)
         return MixtureLikelihood(space, family, center, self.k, self.shared, self._is_exchangeable(space))
 
     def _is_exchangeable(self, space: Space) -> bool:

@@ -25,9 +25,7 @@ def well_populated(d: int) -> float:
 def find_spikes(family: Family, components: list[Params], sizes: np.ndarray, data: Dataset) -> dict[int, str]:
     y = data.columns["y"].reshape(len(data), -1)
     d = y.shape[1]
-    spikes = {
-        int(j): f"holds only {sizes[j]:.1f} rows" for j in np.flatnonzero(sizes < family.fewest_rows(d))
-    }
+    spikes = {int(j): f"holds only {sizes[j]:.1f} rows" for j in np.flatnonzero(sizes < family.fewest_rows(d))}
     doubtful = np.flatnonzero(sizes < well_populated(d))
     if spikes or not doubtful.size:
         return spikes
@@ -38,8 +36,7 @@ def find_spikes(family: Family, components: list[Params], sizes: np.ndarray, dat
     return {
         int(j): f"is a spike on {sizes[j]:.1f} rows"
         for j in doubtful
-        if _thinness(spreads[j], overall) < BESIDE_THE_DATA
-        and _thinness(spreads[j], within) < BESIDE_THE_COMPONENTS
+        if _thinness(spreads[j], overall) < BESIDE_THE_DATA and _thinness(spreads[j], within) < BESIDE_THE_COMPONENTS
     }
 
 

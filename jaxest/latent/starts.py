@@ -5,7 +5,7 @@ turns into parameters. So nothing here depends on the family.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -46,14 +46,12 @@ class MixtureStarts:
         makers = {
             "k-means++": self._k_means,
             "random rows": lambda: self._cells(self.points[self._random_rows(self.k)]),
-            "neighbourhoods": lambda: np.array(
-                [self._neighbourhood(row) for row in self._random_rows(self.k)]
-            ),
+            "neighbourhoods": lambda: np.array([self._neighbourhood(row) for row in self._random_rows(self.k)]),
             "random partition": self._random_partition,
         }
         return self._coordinates(makers[kind]() for kind in kinds), kinds
 
-    def complete(self, init: Params) -> np.ndarray:
+    def complete(self, init: Mapping[str, Any]) -> np.ndarray:
         """A user's start, with the parameters that it leaves out chosen to suit it."""
         space = self.likelihood.space
         given = space.locate(init)
@@ -61,9 +59,7 @@ class MixtureStarts:
             return given
         if "loc" in init and "loc" not in self.likelihood.shared:
             locs = space.values_at(np.nan_to_num(given))["loc"]
-            rest = self._coordinates(
-                [self._cells((locs.reshape(self.k, -1) - self.mean) / self.sds)], {"loc": locs}
-            )[0]
+            rest = self._coordinates([self._cells((locs.reshape(self.k, -1) - self.mean) / self.sds)], {"loc": locs})[0]
         else:
             rest = np.where(space.mask(["weights"]), 0.0, self.fresh(0, 1)[0][0])
         return np.where(np.isnan(given), rest, given)
@@ -201,7 +197,5 @@ def _from_memberships(model: MixtureLikelihood, rows: Rows, held: Params) -> Arr
     sums, sizes = total(first_moments, rows, model.k)
     means = (sums.T / sizes).T
     origins = means if model.is_centred else jnp.broadcast_to(model.center, means.shape)
-    statistics = total(
-        lambda chunk, w: model.summed_statistics(chunk[0], origins, chunk[1].T * w), rows, model.width()
-    )
+    statistics = total(lambda chunk, w: model.summed_statistics(chunk[0], origins, chunk[1].T * w), rows, model.width())
     return model.space.start_from(model.m_step(statistics, origins, held))

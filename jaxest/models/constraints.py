@@ -104,18 +104,12 @@ class Bounded(Constraint):
     def within(self, low: float, high: float) -> "Bounded":
         """The part of this set that lies between `low` and `high`."""
         low, high = np.maximum(self.bounds[0], low), np.minimum(self.bounds[1], high)
-        return replace(
-            self, low=None if np.isinf(low).all() else low, high=None if np.isinf(high).all() else high
-        )
+        return replace(self, low=None if np.isinf(low).all() else low, high=None if np.isinf(high).all() else high)
 
     def constrain(self, theta: Array) -> Array:
         theta = theta.reshape(self.shape)
         if self.low is None:
-            return (
-                self.center + self.unit * theta
-                if self.high is None
-                else self.high - self.unit * jnp.exp(theta)
-            )
+            return self.center + self.unit * theta if self.high is None else self.high - self.unit * jnp.exp(theta)
         if self.high is None:
             return self.low + self.unit * jnp.exp(theta)
         # Not jax.nn.sigmoid: its derivative, p (1 - p), has lost its digits by the time p is near 1.
@@ -140,7 +134,7 @@ class Bounded(Constraint):
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         return super().reaches_edge(direction) | (self.low is not None and self.high is not None)
 
-    def nearest_edge(self, value: np.ndarray) -> np.ndarray:
+    def nearest_edge(self, value: Array) -> Array:
         low, high = self.bounds
         return np.where(value - low < high - value, low, high) if self.logarithmic().all() else value
 
@@ -174,7 +168,7 @@ class Simplex(Constraint):
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         return self.logarithmic()
 
-    def nearest_edge(self, value: np.ndarray) -> np.ndarray:
+    def nearest_edge(self, value: Array) -> Array:
         return np.round(value)
 
 

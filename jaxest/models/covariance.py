@@ -108,9 +108,7 @@ class DiagonalRoot(Constraint):
     def contains(self, value: np.ndarray) -> bool:
         variances = np.diagonal(value, axis1=-2, axis2=-1)[..., : len(self.unit)]
         expected = variances[..., None] * np.eye(self.shape[-1])
-        return bool(
-            np.isfinite(value).all() and (variances > 0).all() and np.allclose(value, expected, atol=0)
-        )
+        return bool(np.isfinite(value).all() and (variances > 0).all() and np.allclose(value, expected, atol=0))
 
     def logarithmic(self) -> np.ndarray:
         return np.ones(self.size, bool)

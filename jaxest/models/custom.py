@@ -91,15 +91,11 @@ class Model(Estimable):
                 f"columns are {quoted(table.columns or []) or 'unnamed'}."
             ) from error
         _check_one_number(
-            loglik,
-            "The log-likelihood of one row",
-            "Sum over the row's own entries, and read data only through `row`.",
+            loglik, "The log-likelihood of one row", "Sum over the row's own entries, and read data only through `row`."
         )
         if prior:
             _check_one_number(prior, "`log_prior`", "Sum over the parameters' entries.")
-        likelihood = CustomLikelihood(
-            self._spaces[request.use_priors], loglik, prior, sample, loglik.values_computed()
-        )
+        likelihood = CustomLikelihood(self._spaces[request.use_priors], loglik, prior, sample, loglik.values_computed())
         read = partial(read_columns, {name: (columns[name].shape[1:], types[name]) for name in used})
         return Binding(likelihood, Dataset(read(table)[0], request.counts).keep(), read, None)
 
@@ -109,7 +105,7 @@ class Model(Estimable):
 
     def _trace(self, columns: Columns, types: Types) -> tuple[Traced, Traced | None, list[Any]]:
         """The log-likelihood and sampler, as functions of the columns that they read, and those columns' names."""
-        blank = {name: np.zeros(values.shape[1:], types[name]) for name, values in columns.items()}
+        blank: Columns = {name: np.zeros(values.shape[1:], types[name]) for name, values in columns.items()}
 
         def on_columns(function: Callable[..., Array], used: list[Any], *inputs: Any) -> Traced:
             def call(cells: list[Array], p: Params, *rest: Any) -> Array:
@@ -149,15 +145,11 @@ class CustomLikelihood(Likelihood):
         return jnp.reshape(self.loglik(row, params), ())
 
     def log_prior(self, params: Params) -> Array:
-        return super().log_prior(params) + (
-            jnp.reshape(self.joint_prior(params), ()) if self.joint_prior else 0.0
-        )
+        return super().log_prior(params) + (jnp.reshape(self.joint_prior(params), ()) if self.joint_prior else 0.0)
 
     def draw(self, params: Params, key: Array, row: Any) -> Array:
         if self.sample is None:
-            raise ModelError(
-                "This model cannot draw data. Give it a sampler: jx.Model(..., sample=function)."
-            )
+            raise ModelError("This model cannot draw data. Give it a sampler: jx.Model(..., sample=function).")
         return self.sample(row, params, key)
 
 

@@ -35,9 +35,7 @@ def choose_types(columns: Columns, names_read: Callable[[Types], list[Any]]) -> 
     dtype that they came in, and a column is whole only if it must be: integer arithmetic overflows,
     and `~` on an integer is not "not".
     """
-    types: Types = {
-        name: np.int64 if _fits(values, np.int64) else np.float64 for name, values in columns.items()
-    }
+    types: Types = {name: np.int64 if _fits(values, np.int64) else np.float64 for name, values in columns.items()}
     try:
         read = names_read(types)
     except (TypeError, IndexError) as error:

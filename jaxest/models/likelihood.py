@@ -52,7 +52,7 @@ class Likelihood(ABC):
         return weighted_sum(self.log_densities(params, chunk), weights)
 
     def centred(self) -> Self:
-        """The same model on its most accurate arithmetic."""
+        """The same model on its most accurate arithmetic; itself, if it is on that already."""
         return self
 
     def relabel(self, public: Params) -> Params:

@@ -64,17 +64,13 @@ def nonnegative(shape: Shape = (), *, prior: Prior | None = None, init: Any = No
     return Parameter(Bounded(_shape(shape), low=0.0, closed=True), prior, init)
 
 
-def interval(
-    low: Any, high: Any, shape: Shape = (), *, prior: Prior | None = None, init: Any = None
-) -> Parameter:
+def interval(low: Any, high: Any, shape: Shape = (), *, prior: Prior | None = None, init: Any = None) -> Parameter:
     """A parameter from `low` to `high`, which may be arrays. The other arguments are those of `real`."""
     low, high = as_numbers(low, "`low`"), as_numbers(high, "`high`")
     if not np.all(low < high):
         raise ModelError(f"An interval needs low < high, but got low={low} and high={high}.")
     if any(np.isinf(bound).any() and not np.isinf(bound).all() for bound in (low, high)):
-        raise ModelError(
-            "An interval's bound must be finite for all entries or for none. Split the parameter."
-        )
+        raise ModelError("An interval's bound must be finite for all entries or for none. Split the parameter.")
     constraint = Bounded(np.broadcast_shapes(_shape(shape), low.shape, high.shape), closed=True)
     return Parameter(constraint.within(low, high), prior, init)
 

@@ -56,10 +56,7 @@ class Space:
 
     def unconstrain(self, params: Params) -> Array:
         """Coordinates of the given parameters, and 0 for the others."""
-        parts = [
-            c.unconstrain(params[name]) if name in params else jnp.zeros(c.size)
-            for name, c, _ in self.blocks()
-        ]
+        parts = [c.unconstrain(params[name]) if name in params else jnp.zeros(c.size) for name, c, _ in self.blocks()]
         return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, parts)])
 
     def start_from(self, params: Params) -> Array:

@@ -13,6 +13,10 @@ from jaxest.numerics.trees import Array
 LAPACK_PRIMITIVES = frozenset({"cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve"})
 
 
+def symmetric(matrix: Array) -> Array:
+    return 0.5 * (matrix + matrix.mT)
+
+
 @jax.custom_jvp
 def cholesky(matrix: Array) -> Array:
     """The lower factor, with NaN in it if the matrix is not positive definite."""
@@ -31,7 +35,7 @@ def cholesky(matrix: Array) -> Array:
 def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     root = cholesky(*primals)
     inverse, d = invert_lower(root), root.shape[-1]
-    whitened = inverse @ (0.5 * (tangents[0] + tangents[0].mT)) @ inverse.mT
+    whitened = inverse @ symmetric(tangents[0]) @ inverse.mT
     return root, root @ (whitened * (np.tri(d) - 0.5 * np.eye(d)))
 
 

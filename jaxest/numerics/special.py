@@ -7,6 +7,7 @@ from jax.scipy.special import gammaln
 from jaxest.numerics.trees import Array
 
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
+LOG_ZERO = -1e100  # stands for -inf in a matrix product, where 0 times -inf would be NaN
 
 
 def stirling_error(x: Array) -> Array:

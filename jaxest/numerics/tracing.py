@@ -55,9 +55,7 @@ class Traced:
         return sum(aval.size for _, aval in _results(self.program.jaxpr))
 
     def calls_lapack(self) -> bool:
-        return any(
-            equation.primitive.name in LAPACK_PRIMITIVES for equation, _ in _results(self.program.jaxpr)
-        )
+        return any(equation.primitive.name in LAPACK_PRIMITIVES for equation, _ in _results(self.program.jaxpr))
 
     def reads(self) -> list[bool]:
         """For each leaf of the arguments, whether the function uses it."""
@@ -95,8 +93,7 @@ def _fingerprint(jaxpr: Any) -> Hashable:
 
     inputs = atoms([*jaxpr.constvars, *jaxpr.invars])
     steps = tuple(
-        (e.primitive, atoms(e.invars), atoms(e.outvars), tuple(map(_setting, e.params.values())))
-        for e in jaxpr.eqns
+        (e.primitive, atoms(e.invars), atoms(e.outvars), tuple(map(_setting, e.params.values()))) for e in jaxpr.eqns
     )
     return inputs, steps, atoms(jaxpr.outvars)
 

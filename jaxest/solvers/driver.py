@@ -110,15 +110,9 @@ def _round(
 
     shape = (LONGEST_ROUND, width)
     empty = Trace(
-        np.zeros(shape, bool),
-        np.zeros(shape, int),
-        np.zeros(shape),
-        np.zeros(shape),
-        jnp.zeros((*shape, recorded)),
+        np.zeros(shape, bool), np.zeros(shape, int), np.zeros(shape), np.zeros(shape), jnp.zeros((*shape, recorded))
     )
     lanes, trace, done = jax.lax.while_loop(
-        lambda carry: (carry[2] < steps) & _is_active(carry[0], until).any(),
-        body,
-        (lanes, empty, np.int64(0)),
+        lambda carry: (carry[2] < steps) & _is_active(carry[0], until).any(), body, (lanes, empty, np.int64(0))
     )
     return lanes, trace, done, _is_active(lanes, until).any()

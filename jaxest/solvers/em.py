@@ -45,9 +45,7 @@ class PlainMemory(NamedTuple):
 @pytree
 class PlainEm(Solver):
     def init(self, objective: Any, thetas: np.ndarray) -> Lane:
-        return fresh_lanes(
-            thetas, PlainMemory(np.zeros_like(thetas), np.zeros_like(thetas), np.zeros(len(thetas)))
-        )
+        return fresh_lanes(thetas, PlainMemory(np.zeros_like(thetas), np.zeros_like(thetas), np.zeros(len(thetas))))
 
     def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
         is_fresh = lane.code == int(Code.FRESH)
@@ -58,16 +56,10 @@ class PlainEm(Solver):
         # Steps shrink geometrically, so what is left is the sum of a series.
         rate = jnp.where(is_fresh, 1.0, jnp.sqrt(slope / lane.memory.slope))
         gain = 0.5 * slope / jnp.maximum(1 - jnp.nan_to_num(rate, nan=1.0), 1e-6)
-        code = first_code(
-            (needs_care, Code.IMPRECISE), (~is_sound, Code.COLLAPSED), (gain <= tol, Code.CONVERGED)
-        )
+        code = first_code((needs_care, Code.IMPRECISE), (~is_sound, Code.COLLAPSED), (gain <= tol, Code.CONVERGED))
         theta, value = select(jnp.isfinite(found.value), (theta, found.value), (lane.theta, lane.value))
         return lane._replace(
-            theta=theta,
-            value=value,
-            gain=gain,
-            code=code,
-            memory=PlainMemory(found.gradient, found.move, slope),
+            theta=theta, value=value, gain=gain, code=code, memory=PlainMemory(found.gradient, found.move, slope)
         )
 
 
@@ -84,11 +76,9 @@ class Memory(NamedTuple):
 class AcceleratedEm(Solver):
     def init(self, objective: Any, thetas: np.ndarray) -> Lane:
         n, size = thetas.shape
-        vectors = (np.zeros((n, size)) for _ in range(3))
-        return fresh_lanes(
-            thetas,
-            Memory(*vectors, np.zeros((n, PAIRS, 3, size)), np.full(n, FIRST_RADIUS), np.zeros(n, int)),
-        )
+        gradient, move, extra = np.zeros((3, n, size))
+        pairs, radius = np.zeros((n, PAIRS, 3, size)), np.full(n, FIRST_RADIUS)
+        return fresh_lanes(thetas, Memory(gradient, move, extra, pairs, radius, np.zeros(n, int)))
 
     def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
         old: Memory = lane.memory
@@ -114,9 +104,7 @@ class AcceleratedEm(Solver):
         extra = jnp.where(is_learning & accept & ~is_concave, 2 * step, direction - move)
         extra = jnp.where(accept, extra, old.extra * (old.failures == 0))
         radius = jnp.where(
-            accept,
-            jnp.clip(2 * tried, old.radius, 2.0),
-            jnp.where(old.failures == 0, 0.3 * tried, old.radius),
+            accept, jnp.clip(2 * tried, old.radius, 2.0), jnp.where(old.failures == 0, 0.3 * tried, old.radius)
         )
         extra = extra * jnp.minimum(1.0, radius / jnp.maximum(jnp.max(jnp.abs(extra)), 1e-300))
         extra = jnp.where(gradient @ extra > -slope, extra, 0.0)

@@ -63,9 +63,7 @@ class FirstOrder(Solver):
         else:
             value, gradient = loss_and_gradient(position)
         optimiser = optax.with_extra_args_support(self.optimiser)
-        updates, state = optimiser.update(
-            gradient, state, position, value=value, grad=gradient, value_fn=loss
-        )
+        updates, state = optimiser.update(gradient, state, position, value=value, grad=gradient, value_fn=loss)
 
         is_fresh = lane.code == int(Code.FRESH)
         is_sound = all_finite(value, gradient)

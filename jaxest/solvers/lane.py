@@ -49,14 +49,12 @@ class Solver(ABC):
 
 def fresh_lanes(thetas: Array, memory: Any) -> Lane:
     n = len(thetas)
-    return Lane(
-        thetas.copy(), np.full(n, -np.inf), np.full(n, np.inf), np.zeros(n, int), np.zeros(n, int), memory
-    )
+    return Lane(thetas.copy(), np.full(n, -np.inf), np.full(n, np.inf), np.zeros(n, int), np.zeros(n, int), memory)
 
 
 def first_code(*cases: tuple[Array, Code]) -> Array:
     """The code of the first case that holds, or RUNNING."""
-    code = np.int64(Code.RUNNING)
+    code: Array = np.int64(Code.RUNNING)
     for condition, case in reversed(cases):
         code = jnp.where(condition, np.int64(case), code)
     return code

@@ -24,17 +24,7 @@ MOST_FAILURES = 40
 # The first damping, and how much of its scale a coordinate keeps from step to step. The first style is
 # the quickest on easy problems; from a far start on a hard one, each finds maxima that others miss.
 STYLES = np.array(
-    [
-        (0.0, 0.5),
-        (1.0, 0.9),
-        (100.0, 0.0),
-        (1.0, 0.0),
-        (100.0, 1.0),
-        (0.01, 0.9),
-        (10.0, 0.9),
-        (0.1, 1.0),
-        (1e4, 0.7),
-    ]
+    [(0.0, 0.5), (1.0, 0.9), (100.0, 0.0), (1.0, 0.0), (100.0, 1.0), (0.01, 0.9), (10.0, 0.9), (0.1, 1.0), (1e4, 0.7)]
 )
 
 
@@ -59,9 +49,7 @@ class Memory(NamedTuple):
 class Newton(Solver):
     """The objective gives `derivatives(theta, basis)`, `logarithmic` and `is_careful`."""
 
-    def init(
-        self, objective: Any, thetas: np.ndarray, basis: Array = None, styles: Array = STYLES[0]
-    ) -> Lane:
+    def init(self, objective: Any, thetas: np.ndarray, basis: Array = None, styles: Array = STYLES[0]) -> Lane:
         n, size = thetas.shape
         bases = np.broadcast_to(np.eye(size) if basis is None else basis, (n, size, size)).copy()
 
@@ -134,13 +122,7 @@ def own_scale(information: Array, basis: Array, theta: Array, xp: Any) -> Array:
 
 
 def _propose(
-    memory: Memory,
-    theta: Array,
-    value: Array,
-    logarithmic: np.ndarray,
-    overshot: Array,
-    last: Array,
-    tol: Array,
+    memory: Memory, theta: Array, value: Array, logarithmic: np.ndarray, overshot: Array, last: Array, tol: Array
 ) -> tuple[Memory, Array, Array]:
     information = memory.information + flatness(value, memory.basis, logarithmic)
     own = own_scale(information, memory.basis, theta, jnp)
@@ -152,14 +134,10 @@ def _propose(
     whiten = (directions * jnp.where(firmness > RESOLVED, firmness**-0.5, 0.0)).T
     slopes = memory.gradient @ directions
     # A direction with no curvature is left to the verdict only if it has no slope either.
-    gain = 0.5 * jnp.sum(
-        jnp.where((firmness > RESOLVED) | (jnp.abs(slopes) > LEVEL), slopes**2 / firmness, 0.0)
-    )
+    gain = 0.5 * jnp.sum(jnp.where((firmness > RESOLVED) | (jnp.abs(slopes) > LEVEL), slopes**2 / firmness, 0.0))
 
     is_saddle = curvatures[0] < SADDLE
-    push = jnp.where(
-        is_saddle & (gain <= tol) & (jnp.arange(len(slopes)) == 0), 0.1 * jnp.sqrt(firmness), 0.0
-    )
+    push = jnp.where(is_saddle & (gain <= tol) & (jnp.arange(len(slopes)) == 0), 0.1 * jnp.sqrt(firmness), 0.0)
     pulls = slopes + jnp.where(slopes < 0, -push, push)
 
     # After a failure, damp enough to shorten the step, whichever curvature dominated it.
@@ -174,9 +152,7 @@ def _propose(
     move = directions @ lengths
     unstretched = lengths / memory.stretch
     promise = slopes @ unstretched - 0.5 * firmness @ unstretched**2
-    persistence = jnp.where(
-        memory.failures == 0, (move @ information @ last) / (last @ information @ last), 0.0
-    )
+    persistence = jnp.where(memory.failures == 0, (move @ information @ last) / (last @ information @ last), 0.0)
     memory = memory._replace(
         scale=scale,
         move=move,

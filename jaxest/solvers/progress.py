@@ -23,9 +23,7 @@ class Progress:
 
             quiet = None if self.wanted == "auto" else False
             layout = "{desc}: {bar} {n_fmt}/{total_fmt} starts [{elapsed}{postfix}]"
-            self.bar = tqdm(
-                desc="Fitting", total=total, disable=quiet, leave=False, miniters=0, bar_format=layout
-            )
+            self.bar = tqdm(desc="Fitting", total=total, disable=quiet, leave=False, miniters=0, bar_format=layout)
         self.bar.total = total
         self.bar.set_postfix_str(stage, refresh=False)
         self.bar.update(done - self.bar.n)
