@@ -131,3 +131,14 @@ def test_every_start_collapses(x):
 def test_a_sign_error_has_no_maximum():
     fit = warned_fit("no_maximum", jx.Model(lambda p, x: (x - p["m"]) ** 2, {"m": jx.real()}), [1.0, 2.0, 4.0])
     assert fit.flagged == ["m"] and "sign" in fit.message
+
+
+@pytest.mark.filterwarnings("ignore::jaxest.FitWarning")
+def test_weights_of_coinciding_components_are_not_moved_to_an_edge(rng):
+    model = jx.Mixture(jx.Normal(scale=1.0), 3)
+    for seed in range(30):
+        x = 0.7 * rng.normal(size=200)
+        fit = jx.fit_mle(model, x, seed=seed, restarts=1)
+        assert fit.status == "unidentified"
+        assert fit.params["weights"].sum() == pytest.approx(1)
+        assert fit.log_prob(x).sum() == pytest.approx(fit.loglik)

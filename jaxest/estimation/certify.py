@@ -23,7 +23,7 @@ MOST_PASSES = 20
 LARGEST_LOG_ERROR = 1e3  # a log or logit with a larger standard error is at an edge or on a ridge
 LARGEST_RELATIVE_ERROR = 100  # any other coordinate with a larger one may be running away
 BLOWN_UP = 25.0  # a log coordinate this far out, at a stall, has run away
-RUNAWAY_SLACK = 1e-2  # the fall that a runaway's probe may show, its direction being only approximate
+CLEAR_FALL = 1e-2  # a runaway's probe may fall by less, its direction being only approximate
 RUNGS = 2.0 ** np.arange(8)
 NEAR_THE_MIDDLE = np.array([0, 2, 4, 7, 10, 14, 19, 25.0])
 
@@ -126,7 +126,7 @@ class _Examination:
         if self.runaways or not is_suspect.any():
             return False
         part = spectrum.undetermined_part(is_suspect, LARGEST_RELATIVE_ERROR / 3)
-        side = self._probe(spectrum.lane, part / 32, 32, RUNAWAY_SLACK)
+        side = self._probe(spectrum.lane, part / 32, 32, CLEAR_FALL)
         if side:
             self.runaways = [errors * is_suspect]
         return side is None
@@ -140,7 +140,7 @@ class _Examination:
         return True
 
     def _probe(self, lane: Lane, direction: np.ndarray, to_middle: float, slack: float) -> int | None:
-        """Try long steps each way: 1 or -1 for the only side on which the objective never falls by `slack`, else 0.
+        """Try long steps each way: 1 or -1 for a side that never falls by `slack` while the other clearly does, else 0.
 
         None if a step found a higher point, from which the examination then starts again.
         """
@@ -153,16 +153,20 @@ class _Examination:
             self.theta = thetas[rises.argmax()]
             self._forget()
             return None
-        forwards, backwards = (rises < -slack - noise).reshape(2, -1).any(axis=1)
-        return int(backwards) - int(forwards)
+        falls = -rises.reshape(2, -1).min(axis=1) - noise
+        if falls.min() > slack or falls.max() < CLEAR_FALL:
+            return 0
+        return 1 if falls[0] < falls[1] else -1
 
     def _success(self, lane: Lane, spectrum: Spectrum) -> Verdict:
-        root = spectrum.root
+        root, space = spectrum.root, self.objective.space
         found = {"boundary": [], "unidentified": self.ridges + self.nulls, "no_maximum": self.runaways}
         for edge in self.edges:
             moving = np.abs(edge) > np.maximum(1e-3 * np.linalg.norm(root, axis=1), 0.01 * self.logarithmic)
-            ends = self.objective.space.reaches_edge(edge)[moving].all()
-            found["boundary" if ends else "no_maximum"].append(1e6 * edge * moving)
+            status = "boundary" if space.reaches_edge(edge)[moving].all() else "no_maximum"
+            found[status if space.has_arrived(lane.theta, edge * moving) else "unidentified"].append(
+                1e6 * edge * moving
+            )
         # At a regular maximum the curvature has stopped changing. If it fades with each step, the
         # steps either keep their length (a runaway) or close in slowly (a singular maximum).
         if lane.memory.softening < 0.8 and lane.memory.persistence > 0.3:

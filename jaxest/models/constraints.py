@@ -17,6 +17,7 @@ from jaxest.numerics.trees import Array, pytree, static
 
 # Beyond this, a probability would round to exactly 0 or 1, where densities have no derivative.
 LARGEST_LOGIT = 33.0
+NEAR_THE_EDGE = 12.0  # a logit
 
 
 class Constraint(ABC):
@@ -51,6 +52,10 @@ class Constraint(ABC):
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         """For each coordinate, whether going on for ever in `direction` ends at a finite value."""
         return self.logarithmic() & (direction < 0)
+
+    def has_arrived(self, theta: np.ndarray, direction: np.ndarray) -> bool:
+        """Whether the value is already all but at the edge that `direction` leads to, where units allow telling."""
+        return True
 
     @property
     def bounds(self) -> tuple[Array, Array]:
@@ -134,6 +139,10 @@ class Bounded(Constraint):
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         return super().reaches_edge(direction) | (self.low is not None and self.high is not None)
 
+    def has_arrived(self, theta: np.ndarray, direction: np.ndarray) -> bool:
+        is_far_out = (theta * np.sign(direction) > NEAR_THE_EDGE) | (direction == 0)
+        return self.low is None or self.high is None or bool(is_far_out.all())
+
     def nearest_edge(self, value: Array) -> Array:
         low, high = self.bounds
         return np.where(value - low < high - value, low, high) if self.logarithmic().all() else value
@@ -167,6 +176,11 @@ class Simplex(Constraint):
 
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         return self.logarithmic()
+
+    def has_arrived(self, theta: np.ndarray, direction: np.ndarray) -> bool:
+        logs, rates = (np.pad(v.reshape(-1, self.shape[-1] - 1), [(0, 0), (0, 1)]) for v in (theta, direction))
+        is_vanishing = rates < rates.max(axis=1, keepdims=True) - 0.01
+        return bool((logs < logs.max(axis=1, keepdims=True) - NEAR_THE_EDGE)[is_vanishing].all())
 
     def nearest_edge(self, value: Array) -> Array:
         return np.round(value)

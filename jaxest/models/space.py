@@ -83,6 +83,9 @@ class Space:
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         return np.concatenate([c.reaches_edge(direction[at]) for _, c, at in self.blocks()])
 
+    def has_arrived(self, theta: np.ndarray, direction: np.ndarray) -> bool:
+        return all(c.has_arrived(theta[at], direction[at]) for _, c, at in self.blocks())
+
     def locate(self, init: Mapping[str, Any]) -> np.ndarray:
         """Coordinates of a user's start, with NaN for the parameters that it leaves out."""
         if unknown := [name for name in init if name not in self.names]:
