@@ -12,7 +12,8 @@ from jaxest.numerics.trees import Array, power_of_two
 
 LARGEST_CHUNK = 4096
 SMALLEST_CHUNK = 64
-SCRATCH = 2**20  # numbers that the work on one chunk may hold: 8 MB, which stays in a CPU's cache
+# Numbers that the work on one chunk may hold. Work too light to gain from threads stays in one core's cache.
+SCRATCH, LIGHT_SCRATCH = 2**20, 2**14
 
 
 class Rows(NamedTuple):
@@ -46,13 +47,16 @@ def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = 
     return Rows(placed, place(weights, 0), None if differentiable else np.int64(n))
 
 
-def total(summand: Callable[[Any, Array], Any], rows: Rows, width: int) -> Any:
+def total(summand: Callable[[Any, Array], Any], rows: Rows, width: int, *, light: bool = False) -> Any:
     """The sum over chunks of `summand(chunk, weights)`, a pytree.
 
     `width` is roughly how many numbers the summand holds per row, over all lanes. It sets the size
     of a chunk, so memory does not grow with lanes times rows. Differentiate inside the summand.
+    `light` work is one start's, with no derivatives.
     """
-    return _over_chunks(summand, rows, width, jnp.zeros_like, lambda sums, part, _: sums + part)
+    return _over_chunks(
+        summand, rows, _chunk_size(rows, width, light), jnp.zeros_like, lambda sums, part, _: sums + part
+    )
 
 
 def each_row(function: Callable[[Any], Any], rows: Rows, width: int) -> Any:
@@ -62,7 +66,7 @@ def each_row(function: Callable[[Any], Any], rows: Rows, width: int) -> Any:
         return jnp.zeros((len(rows.weights), *part.shape[1:]), part.dtype)
 
     write = partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
-    return _over_chunks(lambda chunk, _: function(chunk), rows, width, blank, write)
+    return _over_chunks(lambda chunk, _: function(chunk), rows, _chunk_size(rows, width, True), blank, write)
 
 
 def unpadded(values: Any, rows: Rows) -> Any:
@@ -72,12 +76,11 @@ def unpadded(values: Any, rows: Rows) -> Any:
 def _over_chunks(
     function: Callable[[Any, Array], Any],
     rows: Rows,
-    width: int,
+    size: int,
     begin: Callable[[Any], Array],
     include: Callable[[Array, Array, Array], Array],
 ) -> Any:
     length = len(rows.weights)
-    size = _chunk_size(length, width)
 
     def of_chunk(i: Array) -> Any:
         chunk, weights = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, i * size, size), rows[:2])
@@ -117,8 +120,10 @@ def n_rows(columns: Any) -> int:
     return len(jax.tree.leaves(columns)[0])
 
 
-def _chunk_size(length: int, width: int) -> int:
-    fitting = power_of_two(max(SCRATCH // width, SMALLEST_CHUNK))
+def _chunk_size(rows: Rows, width: int, light: bool) -> int:
+    length, fitting = len(rows.weights), power_of_two(max(SCRATCH // width, SMALLEST_CHUNK))
+    if light:
+        fitting = min(fitting, power_of_two(max(LIGHT_SCRATCH // width, 256)))
     # A small bucket is cut in four, so that at most a quarter of it is wasted on padding.
     return min(fitting, LARGEST_CHUNK, max(length // 4, 128), length)
 

@@ -124,7 +124,9 @@ class SummedObjective(Objective):
 
     def em_step(self, theta: Array) -> EmStep:
         model, params = self.likelihood, self.space.constrain(theta)
-        loglik, statistics = total(partial(model.e_step, params), self.rows, model.width(self.lanes))
+        loglik, statistics = total(
+            partial(model.e_step, params), self.rows, model.width(self.lanes), light=self.lanes == 1
+        )
         expected = Expected(model, statistics, model.origins(params))
         gradient, natural = jax.grad(expected.value_and_natural, has_aux=True)(theta)
         value = _finite_or_impossible(loglik) + model.log_prior(params)
