@@ -134,7 +134,7 @@ class Fit:
 
     def summary(self) -> str:
         """The model, the verdict, the estimates and how the starts fared, as text."""
-        table = self.table() if self._errors.are_at_hand else self._tabulate({"estimate": self.params})
+        table = self._tabulate({"estimate": self.params}) if self._errors.absence else self.table()
         return summarise(self, table, self._scalars.names, self._errors.absence)
 
     def __repr__(self) -> str:

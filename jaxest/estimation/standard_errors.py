@@ -26,10 +26,6 @@ class StandardErrors:
         return self.verdict.root is None and self.verdict.status == "ok" and self.verdict.reason != "hard"
 
     @property
-    def are_at_hand(self) -> bool:
-        return not self.absence
-
-    @property
     def absence(self) -> str:
         """Why a summary shows no errors, if it does not."""
         if not self.is_pending or "_factor" in vars(self):

@@ -131,9 +131,9 @@ class MixtureLikelihood(SummedLikelihood):
             return False
         return ~jnp.all(jnp.sum(jnp.abs(statistics * natural), axis=1) <= LARGEST_TERMS * statistics[:, 0])
 
-    def spikes(self, public: Params, data: Dataset) -> dict[int, str]:
+    def spikes(self, public: Params, data: Dataset) -> list[int]:
         if self.k == 1 or not self.family.can_collapse([slot for slot in self.space.free if slot not in self.shared]):
-            return {}
+            return []
         is_estimated = "weights" in self.space.free
         shares = public["weights"] if is_estimated else self._shares(public, data)
         # Counts below 1, such as proportions, still stand for rows that are there.

@@ -22,10 +22,10 @@ def well_populated(d: int) -> float:
     return 10 + 5 * d
 
 
-def find_spikes(family: Family, components: list[Params], sizes: np.ndarray, data: Dataset) -> dict[int, str]:
+def find_spikes(family: Family, components: list[Params], sizes: np.ndarray, data: Dataset) -> list[int]:
     y = data.columns["y"].reshape(len(data), -1)
     d = y.shape[1]
-    spikes = {int(j): f"holds only {sizes[j]:.1f} rows" for j in np.flatnonzero(sizes < family.fewest_rows(d))}
+    spikes = np.flatnonzero(sizes < family.fewest_rows(d)).tolist()
     doubtful = np.flatnonzero(sizes < well_populated(d))
     if spikes or not doubtful.size:
         return spikes
@@ -33,11 +33,11 @@ def find_spikes(family: Family, components: list[Params], sizes: np.ndarray, dat
     within = np.tensordot(sizes / sizes.sum(), spreads, 1)
     step = -(-len(y) // GLANCE)
     overall = np.atleast_2d(np.cov(y[::step].T, aweights=data.weights[::step], ddof=0))
-    return {
-        int(j): f"is a spike on {sizes[j]:.1f} rows"
+    return [
+        int(j)
         for j in doubtful
         if _thinness(spreads[j], overall) < BESIDE_THE_DATA and _thinness(spreads[j], within) < BESIDE_THE_COMPONENTS
-    }
+    ]
 
 
 def _thinness(spread: np.ndarray, reference: np.ndarray) -> float:

@@ -59,9 +59,9 @@ class Likelihood(ABC):
         """The same model with its exchangeable parts in a standard order."""
         return public
 
-    def spikes(self, public: Params, data: Dataset) -> dict[int, str]:
-        """The components that have closed in on a few of these rows, each with the evidence in words."""
-        return {}
+    def spikes(self, public: Params, data: Dataset) -> list[int]:
+        """The components that have closed in on a few of these rows."""
+        return []
 
 
 class SummedLikelihood(Likelihood):
