@@ -14,6 +14,7 @@ from jaxest.families.multivariate_normal import MultivariateNormal
 from jaxest.families.normal import Normal
 from jaxest.latent.mixture import Mixture
 from jaxest.models.custom import Model
+from jaxest.models.linear import Linear
 from jaxest.models.parameters import covariance, interval, nonnegative, ordered, positive, real, simplex
 from jaxest.numerics.precision import enable_x64
 
@@ -26,6 +27,7 @@ __all__ = [
     "DataError",
     "Fit",
     "FitWarning",
+    "Linear",
     "Mixture",
     "Model",
     "ModelError",

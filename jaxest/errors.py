@@ -29,6 +29,10 @@ def name_rows(mask: np.ndarray) -> str:
     return f"row{'s' * (len(rows) > 1)} {listing(rows)}"
 
 
+def shown(values: np.ndarray) -> str:
+    return np.array2string(np.asarray(values, float), threshold=12, formatter={"all": "{:g}".format})
+
+
 def whole_number(value: object, name: str, least: int) -> int:
     """`value` as an int, or a `ModelError` that names it."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:

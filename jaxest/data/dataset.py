@@ -6,8 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxest.data.rows import Rows, n_rows, to_rows
+from jaxest.data.rows import Rows, n_rows, to_rows, widen
 from jaxest.numerics.trees import take
+
+GLANCE = 4096  # rows that are enough to tell the data's location and scale
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Dataset:
         if mask is None or mask.all():
             return self
         return Dataset(take(self.columns, mask), take(self.counts, mask), mask)
+
+    def glance(self, size: int = GLANCE) -> "Dataset":
+        """Up to `size` evenly spaced rows, as floats."""
+        every = slice(None, None, -(-len(self) // size))
+        return Dataset(widen(take(self.columns, every)), take(self.counts, every))
 
     def in_users_rows(self, mask: np.ndarray) -> np.ndarray:
         """A mask over these rows, as a mask over the user's."""

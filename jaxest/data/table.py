@@ -33,6 +33,13 @@ class Table:
             raise DataError(f"There is no column {name!r}. The columns are {quoted(self.columns)}.")
         return self.columns[name]
 
+    def numbers(self, name: Hashable) -> np.ndarray:
+        """A column that holds one number in each row."""
+        values = numeric(self.column(name), f"Column {name!r}")
+        if values.size != self.n_rows:
+            raise DataError(f"Column {name!r} has shape {values.shape}, but must hold one number for each row.")
+        return values.ravel()
+
     def counts(self, counts: Any) -> np.ndarray | None:
         """`counts=`, an array or a column name, as checked floats."""
         if counts is None:

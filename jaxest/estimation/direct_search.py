@@ -9,7 +9,7 @@ from jaxest.estimation.direct_starts import complete, scatter, why_not_finite
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.race import Race
 from jaxest.estimation.verdict import Verdict
-from jaxest.numerics.trees import power_of_two
+from jaxest.numerics.trees import Params, power_of_two
 from jaxest.solvers.newton import SADDLE, STYLES
 
 WIDEST = 8  # lanes in one compiled batch
@@ -19,14 +19,16 @@ EXTRA_STARTS = 16
 WORTH_RETRYING = 1e8  # the most that a Hessian may cost, in multiplications, for unasked climbs
 
 
-def search_direct(race: Race, declared: Mapping[str, Any]) -> tuple[int, Verdict]:
+def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tuple[int, Verdict]:
     """`declared` holds the starting values that are part of the model."""
     settings, space = race.settings, race.likelihood.space
     size = power_of_two(max(SMALLEST_SAMPLE, 64 * space.size))
     if settings.may_subsample and not race.likelihood.summed and len(race.data) > 8 * size:
         race.move_to(size, settings.final_tol, 1)
     inits = [{**declared, **init} for init in settings.inits or [{}]]
-    starts = np.array([complete(race.objective, space.locate(init), settings.method == "newton") for init in inits])
+    starts = np.array(
+        [complete(race.objective, space.locate(init), guess, settings.method == "newton") for init in inits]
+    )
     search = _Search(race, bool(declared))
     lane, verdict = search.run(starts)
     if race.on_sample:

@@ -11,19 +11,21 @@ from jaxest.data.table import any_in_row
 from jaxest.errors import DataError, ModelError, name_rows
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks, values_at
 from jaxest.numerics.precision import jit
-from jaxest.numerics.trees import Array
+from jaxest.numerics.trees import Array, Params
 from jaxest.solvers.driver import Batch
 from jaxest.solvers.newton import Newton
 
 CANDIDATES = 16  # random points that are screened for each scattered start
 
 
-def complete(objective: Objective, given: np.ndarray, by_newton: bool) -> np.ndarray:
+def complete(objective: Objective, given: np.ndarray, guess: Params, by_newton: bool) -> np.ndarray:
     """A start from coordinates with NaN where none was given. Newton fits those to the given ones."""
     missing = np.isnan(given)
     if not missing.any():
         return given
-    theta = np.where(missing, _closed_form(objective) if objective.likelihood.summed else 0.0, given)
+    theta = np.where(
+        missing, _closed_form(objective) if objective.likelihood.summed else objective.space.guess(guess), given
+    )
     if missing.all() or not by_newton:
         return theta
     batch = Batch(Newton())

@@ -42,7 +42,7 @@ class Expected:
         """The M step: closed forms where there are any, then Newton on the other parameters."""
         model, space = self.likelihood, self.likelihood.space
         params = space.constrain(theta)
-        rest = {*model.numerical_slots, *space.priors}
+        rest = {*model.numerical_slots, *space.with_prior}
         updated = space.unconstrain(model.m_step(self.statistics, self.origins, {name: params[name] for name in rest}))
         if not rest:
             return updated

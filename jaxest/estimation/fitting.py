@@ -128,7 +128,11 @@ def _fit(model: Estimable, data: Any, counts: Any, use_priors: bool, progress: b
         likelihood = replace(cast(MixtureLikelihood, likelihood), is_hard=True)
     with Progress(progress) as bar:
         race = Race(likelihood, rows, settings, bar)
-        lane, verdict = search_latent(race) if likelihood.latent else search_direct(race, model.init)
+        lane, verdict = (
+            search_latent(race)
+            if likelihood.latent
+            else search_direct(race, model.init, binding.start(rows) if binding.start else {})
+        )
     fit = _assemble(model, binding, race, lane, verdict, use_priors)
     if not verdict.is_clear:
         warnings.warn(f"{fit.status}: {fit.message}", FitWarning, stacklevel=3)

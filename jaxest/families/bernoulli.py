@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxest.data.table import Table
 from jaxest.errors import DataError, ModelError, name_rows
-from jaxest.families.binomial import Binomial, TrialsReader
+from jaxest.families.binomial import Binomial
 from jaxest.families.reader import Reader
 from jaxest.numerics.trees import Array, Params
 
@@ -60,7 +60,7 @@ class Bernoulli(Binomial):
         return [] if self.levels is None else [f"levels={self.levels!r}"]
 
 
-class LabelReader(TrialsReader):
+class LabelReader(Reader):
     def values(self, table: Table) -> np.ndarray:
         if self.levels is None:
             try:

@@ -9,14 +9,13 @@ import numpy as np
 from jax.scipy.special import xlog1py, xlogy
 
 from jaxest.errors import ModelError
-from jaxest.families.family import Family
-from jaxest.families.formulas import Settle
+from jaxest.families.summed import Settle, SummedFamily
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.special import log_beta
 from jaxest.numerics.trees import Array, Params
 
 
-class Beta(Family):
+class Beta(SummedFamily):
     """The beta distribution, on values strictly between 0 and 1.
 
     Parameters
@@ -54,6 +53,10 @@ class Beta(Family):
     def draw(self, params: Params, key: Array, row: Params) -> Array:
         # With small shapes a draw can round to 0 or 1, which is outside the support.
         return jnp.clip(jax.random.beta(key, *_shapes(params)), np.finfo(float).tiny, np.nextafter(1, 0))
+
+    def expected(self, params: Params, row: Params) -> Array:
+        a, b = _shapes(params)
+        return a / (a + b)
 
     def statistics(self, rows: Params, origin: Array) -> Array:
         return jnp.stack([jnp.ones_like(rows["y"]), jnp.log(rows["y"]), jnp.log1p(-rows["y"])])

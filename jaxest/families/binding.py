@@ -1,113 +1,64 @@
 """A family bound to data: its parameter space, its likelihood, and the data that it must refuse."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxest.data.dataset import Dataset
+from jaxest.data.dataset import GLANCE, Dataset
 from jaxest.data.response import Response
 from jaxest.data.table import Table
 from jaxest.errors import DataError, listing
-from jaxest.models.likelihood import Binding, Request, SummedLikelihood
+from jaxest.families.likelihood import FamilyLikelihood, SummedFamilyLikelihood
+from jaxest.models.likelihood import Binding, Likelihood, Request
 from jaxest.models.parameters import Parameter
 from jaxest.models.space import Space
 from jaxest.numerics.precision import EPS
-from jaxest.numerics.trees import Array, Params, pytree
+from jaxest.numerics.trees import Array
 
 if TYPE_CHECKING:
     from jaxest.families.family import Family
 
-GLANCE = 4096  # rows that are enough to tell the data's location and scale
 
-
-@pytree
-class FamilyLikelihood(SummedLikelihood):
-    space: Space
-    family: "Family"
-    center: Array
-
-    @classmethod
-    def of(cls, family: "Family", slots: dict[str, Parameter], center: Array, use_priors: bool) -> "FamilyLikelihood":
-        return cls(Space.of(slots, family.fixed, use_priors), family, center)
-
-    def width(self, lanes: int = 1) -> int:
-        return lanes * 4 * self.center.size
-
-    @property
-    def numerical_slots(self) -> list[str]:
-        return [slot for slot in self.space.free if slot in self.family.rough_slots(())]
-
-    def log_density(self, params: Params, row: Any) -> Array:
-        return self.family.log_density(params, row)
-
-    def draw(self, params: Params, key: Array, row: Any) -> Array:
-        return self.family.draw(params, key, row)
-
-    def origins(self, params: Params) -> Array:
-        return params.get("loc", self.center)
-
-    def natural(self, params: Params, origins: Array) -> Array:
-        return self.family.natural(params, origins)
-
-    def e_step(self, params: Params, chunk: Any, weights: Array) -> tuple[Array, Array]:
-        statistics = self.family.summed_statistics(rows_last(chunk), self.origins(params), weights)
-        return self.chunk_loglik(params, chunk, weights), statistics
-
-    def m_step(self, statistics: Array, origins: Array, held: Params) -> Params:
-        held = self.space.from_public(self.space.fixed) | held
-        estimates = estimate_components(self.family, held, statistics[None], origins[None], ())
-        return {slot: value[0] for slot, value in estimates.items()}
-
-    def collapsed(self, params: Params) -> Array:
-        return self.family.collapsed(params)
-
-
-def rows_last(chunk: Params) -> Params:
-    return jax.tree.map(lambda column: column.T, chunk)
-
-
-def estimate_components(
-    family: "Family", held: Params, statistics: Array, origins: Array, shared: Collection[str]
-) -> Params:
-    """The M step for a stack of components; every slot comes back with a leading axis."""
-    sizes = statistics[:, 0]
-
-    def settle(slot: str, estimates: Array, finish: Callable[[Array], Array] = lambda value: value) -> Array:
-        if slot in held:
-            return jnp.broadcast_to(held[slot], estimates.shape)
-        if slot in shared:
-            return jnp.broadcast_to(finish(jnp.tensordot(sizes / sizes.sum(), estimates, 1)), estimates.shape)
-        return finish(estimates)
-
-    return family.estimate(statistics / sizes[:, None], origins, settle)
+def single(family: Any, slots: dict[str, Parameter], center: Array, use_priors: bool) -> Likelihood:
+    kind = SummedFamilyLikelihood if family.is_summed else FamilyLikelihood
+    return kind(Space.of(slots, family.fixed, use_priors, family.joint_prior), family, center)
 
 
 def bind_components(
     family: "Family",
     table: Table,
     request: Request,
-    assemble: Callable[["Family", dict[str, Parameter], np.ndarray, bool], SummedLikelihood],
+    assemble: Callable[[Any, dict[str, Parameter], np.ndarray, bool], Likelihood],
 ) -> Binding:
     """Read the family's rows, and let `assemble` make a likelihood from one component's parameters."""
     reader = family.reader(table, request.named)
     columns, present = reader(table)
+    family = reader.family
     data = Dataset(columns, request.counts).keep(present)
     if len(data) == 0:
         raise DataError(f"The data are empty: every value of {reader.response.label} is missing or has count 0.")
-    y = data.columns["y"].reshape(len(data), -1)
-    glance = y[:: -(-len(y) // GLANCE)].astype(float)
-    center, spread = np.median(glance, axis=0), glance.std(axis=0)
-    constraints = family.constraints(center, np.where(np.ptp(glance, axis=0) > 0, spread, 1.0))
+    center, unit = family.location_and_scale(data.glance())
+    constraints = family.constraints(np.atleast_1d(center), unit)
     fixed = family.fixed
-    slots = {s: Parameter(constraints[s], None if s in fixed else family.given[s]) for s in family.slots}
-    likelihood = assemble(family, slots, center if family.is_vector else center[0, ...], request.use_priors)
+    y = data.columns["y"].reshape(len(data), -1)
+    if request.fitting:
+        for slot, ends in family.end_points(float(y.min()), float(y.max())).items():
+            if slot not in fixed:
+                constraints[slot] = replace(constraints[slot].within(*ends), closed=True)  # type: ignore[attr-defined]
+    slots = {s: Parameter(constraints[s], family.priors.get(s)) for s in family.slots}
+    likelihood = assemble(family, slots, center, request.use_priors)
     if request.fitting and family.can_collapse(likelihood.space.free):
-        _refuse_flat_data(family, y, glance, reader.response)
-    repeats = family.is_discrete and all(np.ptp(c) == 0 for name, c in data.columns.items() if name != "y")
-    return Binding(likelihood, data, reader, reader.response.label if reader.response.names else None, repeats)
+        _refuse_flat_data(family, y, y[:: -(-len(y) // GLANCE)].astype(float), reader.response)
+    repeats = (
+        family.is_discrete
+        and y.shape[1] == 1
+        and all(np.ptp(c) == 0 for name, c in data.columns.items() if name != "y")
+    )
+    start = None if likelihood.summed else partial(family.start, fixed=fixed)
+    return Binding(likelihood, data, reader, reader.response.label if reader.response.names else None, repeats, start)
 
 
 def _refuse_flat_data(family: "Family", y: np.ndarray, glance: np.ndarray, response: Response) -> None:

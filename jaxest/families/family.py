@@ -1,42 +1,65 @@
-"""A family's slots: estimated, fixed or given a prior. With all of them fixed it is a distribution."""
+"""A family's slots: estimated, fixed, regressed or given a prior. With all of them fixed it is a distribution."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.data.table import Table
+from jaxest.data.dataset import Dataset
+from jaxest.data.table import Table, quoted
 from jaxest.errors import ModelError, whole_number
-from jaxest.families.binding import FamilyLikelihood, bind_components
+from jaxest.families.binding import bind_components, single
 from jaxest.families.formulas import Formulas
 from jaxest.families.reader import Reader
 from jaxest.models.likelihood import Binding, Estimable, Request
-from jaxest.models.parameters import as_numbers, checked_value
+from jaxest.models.linear import Linear
+from jaxest.models.parameters import JointPrior, Prior, as_numbers, checked_value
 from jaxest.numerics.precision import jit, require_x64
 from jaxest.numerics.trees import Array, Params
 
 
 class Family(Formulas, Estimable):
-    """A distribution whose slots are each estimated (None), fixed (a number) or given a prior (a family)."""
+    """A distribution whose slots are each estimated (None), fixed (a number), regressed or given a prior."""
 
-    def __init__(self, given: dict[str, Any], y: Any, option: str | None = None) -> None:
+    inner: Any = None  # the family that this one is made from, if any
+
+    def __init__(
+        self,
+        given: dict[str, Any],
+        y: Any,
+        option: Hashable = None,
+        *,
+        known: Mapping[str, Any] | None = None,
+        prior: JointPrior | None = None,
+    ) -> None:
+        """`known` holds what the formulas need besides the slots, each a number or the name of a column."""
         self.slots = tuple(given)
         self.given = {slot: self._slot_value(slot, value) for slot, value in given.items()}
+        self.fixed = {slot: v for slot, v in self.given.items() if isinstance(v, np.ndarray) or _is_traced(v)}
         self.y = y
         self.option = option  # a variant of the family that changes its formulas
+        self.columns = {key: name for key, name in (known or {}).items() if isinstance(name, str)}
+        self.constants = {key: value for key, value in (known or {}).items() if key not in self.columns}
+        self.joint_prior = prior
         self._check_fixed()
+        self._check_joint_prior()
 
     def __init_subclass__(cls) -> None:
-        """Families are pytrees of their fixed values. How to read a table is left behind, on the host."""
+        """Families are pytrees of their numbers. How to read a table is left behind, on the host."""
 
         def rebuild(settings: tuple[Any, ...], children: Any) -> Family:
             family = object.__new__(cls)
-            (family.slots, family.option), (family.given,) = settings, children
+            (family.slots, family.option), (family.fixed, family.constants, family.inner) = settings, children
             return family
 
-        jax.tree_util.register_pytree_node(cls, lambda f: ([f.given], (f.slots, f.option)), rebuild)
+        jax.tree_util.register_pytree_node(
+            cls, lambda f: ([f.fixed, f.constants, f.inner], (f.slots, f.option)), rebuild
+        )
+
+    def known(self, row: Params, key: str) -> Array:
+        return row[key] if key in row else self.constants[key]
 
     def reader(self, table: Table, named: Sequence[str]) -> Reader:
         return Reader.of(self, table, named)
@@ -45,24 +68,31 @@ class Family(Formulas, Estimable):
         """Responses that come without a table, as numbers."""
         return as_numbers(x, "`x`")
 
-    def complete_row(self, y: Array) -> Params:
-        """A row for a response that comes without a table."""
-        return {"y": y}
-
     def bind(self, table: Table, request: Request) -> Binding:
-        return bind_components(self, table, request, FamilyLikelihood.of)
+        return bind_components(self, table, request, single)
+
+    def location_and_scale(self, glance: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        """The centre of the features, shaped like one row's, and each one's scale."""
+        features = np.asarray(self.features(glance.columns), float)
+        center, unit = self.standardise(features.reshape(len(features), -1))
+        return center.reshape(features.shape[1:]), unit
 
     @property
     def has_prior(self) -> bool:
-        return any(isinstance(value, Family) for value in self.given.values())
+        return self.joint_prior is not None or bool(self.priors) or any(v.has_prior for v in self.regressed.values())
 
     @property
-    def fixed(self) -> Params:
-        return {s: v for s, v in self.given.items() if v is not None and not isinstance(v, Family)}
+    def priors(self) -> dict[str, Prior]:
+        return {s: v for s, v in self.given.items() if not (v is None or s in self.fixed or isinstance(v, Linear))}
+
+    @property
+    def regressed(self) -> dict[str, Linear]:
+        return {slot: value for slot, value in self.given.items() if isinstance(value, Linear)}
 
     def __repr__(self) -> str:
         values = [(slot, self.given[slot]) for slot in self.slots if self.given[slot] is not None]
         shown = [f"{slot}={_short(value)}" for slot, value in values]
+        shown += [f"prior={self.joint_prior!r}"] * (self.joint_prior is not None)
         return f"{type(self).__name__}({', '.join([*shown, *self._settings_shown()])})"
 
     def _settings_shown(self) -> list[str]:
@@ -77,19 +107,20 @@ class Family(Formulas, Estimable):
         x = x if _is_traced(x) else self.encode(x)
         if self.is_vector and x.shape[-1:] != (self._dimension(),):
             raise ModelError(f"`x` has shape {x.shape}, but its last axis must have length {self._dimension()}.")
-        return _unless_traced(_log_prob(self, self.complete_row(x)))
+        return _unless_traced(_log_prob(self, {"y": x}))
 
     def sample(self, n: int, *, seed: int) -> np.ndarray:
         """`n` independent draws, along a new first axis."""
         require_x64()
         self._values()
         keys = jax.random.split(jax.random.PRNGKey(whole_number(seed, "`seed`", 0)), whole_number(n, "`n`", 0))
-        return np.array(_sample(self, keys, self.complete_row(None)))
+        return np.array(_sample(self, keys))
 
     @property
     def mean(self) -> Array:
-        mean = self.scipy(self._values()).mean
-        return mean() if callable(mean) else mean
+        require_x64()
+        self._values()
+        return _unless_traced(_mean(self))
 
     @property
     def mode(self) -> Array:
@@ -105,6 +136,14 @@ class Family(Formulas, Estimable):
 
     def log_prior(self, value: Array) -> Array:
         return jnp.sum(_log_prob(self, {"y": value}))
+
+    def span(self) -> tuple[Array, Array]:
+        """The least and the most that a value can be, given the fixed slots."""
+        return self.support
+
+    def corner(self) -> tuple[Array, Array] | None:
+        """If the log-density is a constant less `slope * abs(y - at)`: `at` and `slope`."""
+        return None
 
     def check_as_prior(self, name: str, shape: tuple[int, ...]) -> None:
         self._values(f"The prior on `{name}`, {self},")
@@ -130,6 +169,8 @@ class Family(Formulas, Estimable):
     def _values(self, subject: str | None = None) -> Params:
         if missing := [slot for slot in self.slots if slot not in self.fixed]:
             raise ModelError(f"{subject or self} must have every slot fixed for this, but {missing} are not.")
+        if self.columns:
+            raise ModelError(f"{subject or self} needs numbers for this in place of {quoted(self.columns.values())}.")
         self.batch_shape()
         return self.fixed
 
@@ -140,7 +181,7 @@ class Family(Formulas, Estimable):
     def _slot_value(self, slot: str, value: Any) -> Any:
         if isinstance(value, Family):
             value._values(f"The prior on `{slot}`, {value},")
-        if value is None or isinstance(value, Family) or _is_traced(value):
+        if value is None or _is_traced(value) or isinstance(value, Prior | Linear):
             return value
         return as_numbers(value, f"{type(self).__name__}'s `{slot}`")
 
@@ -155,6 +196,13 @@ class Family(Formulas, Estimable):
                     constraint = constraint.stacked(length)
                 checked_value(value, constraint, label)
 
+    def _check_joint_prior(self) -> None:
+        prior = self.joint_prior
+        if prior is not None and not (isinstance(prior, JointPrior) and prior.slots == self.slots):
+            raise ModelError(f"`prior=` must be a joint prior on {list(self.slots)}, but is {prior!r}.")
+        if prior is not None and (taken := [slot for slot, value in self.given.items() if value is not None]):
+            raise ModelError(f"`prior=` covers {list(self.slots)}, so {taken} must be left out.")
+
 
 @jit
 def _log_prob(family: Family, row: Params) -> Array:
@@ -167,8 +215,13 @@ def _log_prob(family: Family, row: Params) -> Array:
 
 
 @jit
-def _sample(family: Family, keys: Array, row: Params) -> Array:
-    return jax.vmap(lambda key: family.draw(family.working_values(), key, row))(keys)
+def _mean(family: Family) -> Array:
+    return family.expected(family.working_values(), {}) + jnp.zeros(family.batch_shape() + (1,) * family.is_vector)
+
+
+@jit
+def _sample(family: Family, keys: Array) -> Array:
+    return jax.vmap(lambda key: family.draw(family.working_values(), key, {}))(keys)
 
 
 def _is_traced(value: Any) -> bool:

@@ -1,61 +1,57 @@
 """The mathematics that each family supplies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from typing import Any, ClassVar, Protocol
+from collections.abc import Collection
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.data.dataset import Dataset
+from jaxest.errors import ModelError
 from jaxest.models.constraints import Constraint
 from jaxest.numerics.trees import Array, Params
-
-
-class Settle(Protocol):
-    def __call__(self, slot: str, estimates: Array, finish: Callable[[Array], Array] = ...) -> Array:
-        """The slot's value in each component, given each component's own estimate.
-
-        That is the fixed value if there is one. Otherwise it is `finish(estimates)`, after averaging
-        the estimates by component size if the slot is shared.
-        """
 
 
 class Formulas(ABC):
     """Pure functions of working parameters. A `row` is a dict that holds the response as "y"."""
 
-    support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
-    support_text: ClassVar[str] = "finite"
-    is_vector: ClassVar[bool] = False
-    is_discrete: ClassVar[bool] = False
+    support: tuple[float, float] = (-np.inf, np.inf)
+    support_text: str = "finite"
+    is_vector: bool = False
+    is_discrete: bool = False
     slot_axes: ClassVar[dict[str, int]] = {}  # the rank of each slot that is not a scalar
+    kinked_slots: tuple[str, ...] = ()  # those in which the log-density has a corner
+    location_slot: str | None = None  # one that only shifts the response, so that least squares can start it
+    has_own_intercept: tuple[str, ...] = ()  # slots whose regression has no intercept, since other slots act as one
+    is_summed: ClassVar[bool] = False  # declares the methods of `SummedFamily`
 
     @abstractmethod
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
-        """Each slot's set of values, for data of about this location and scale."""
+        """Each slot's set of values, for `features` of about this location and scale."""
 
     @abstractmethod
     def log_density(self, params: Params, row: Params) -> Array:
-        """Inside the support; broadcasts over leading axes."""
+        """Inside `support`; broadcasts over leading axes. It is -inf where the parameters rule the row out."""
 
     @abstractmethod
     def draw(self, params: Params, key: Array, row: Params) -> Array:
         """One draw; broadcasts over the parameters' leading axes."""
 
     @abstractmethod
-    def statistics(self, rows: Params, origin: Array) -> Array:
-        """Sufficient statistics as (features, rows), the first being 1. `rows` has rows on its last axis."""
+    def expected(self, params: Params, row: Params) -> Array:
+        """The response's mean, which may be infinite or NaN."""
 
     @abstractmethod
-    def natural(self, params: Params, origin: Array) -> Array:
-        """Coefficients for which `natural @ statistics + log_base` is the log-density."""
+    def start(self, data: Dataset, fixed: Params) -> Params:
+        """Public values near the maximum, on the host, at which every row has some density.
 
-    @abstractmethod
-    def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
-        """Parameters from mean statistics, both with a leading axis of components."""
+        `fixed` slots may be left out. A closed form reads all of `data`; a guess needs only `data.glance()`.
+        """
 
     @abstractmethod
     def scipy(self, params: Params) -> Any:
-        """The same distribution from `scipy.stats`, for its mean, cdf and quantiles. `params` are public."""
+        """The same distribution from `scipy.stats`, for its cdf and quantiles. `params` are public."""
 
     @abstractmethod
     def mode_of(self, params: Params) -> Array:
@@ -63,41 +59,62 @@ class Formulas(ABC):
 
     # What a family may redefine.
 
-    def n_statistics(self, d: int) -> int:
-        return 3
+    def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
+        """log P(Y <= y) and log P(Y > y) inside `support`: accurate far out, and twice differentiable."""
+        raise ModelError(f"{type(self).__name__} has no distribution function, so it cannot be censored or truncated.")
 
-    def summed_statistics(self, rows: Params, origin: Array, weights: Array) -> Array:
-        return jnp.sum(self.statistics(rows, origin) * weights, axis=-1)
-
-    def features(self, rows: Params) -> np.ndarray:
-        """Host rows as points, of which near ones are likely to share a component."""
+    def features(self, rows: Params) -> Array:
+        """Rows as points, of which near ones are likely to share a component. For NumPy and JAX arrays."""
         return rows["y"]
 
-    def log_base(self, rows: Params) -> Array:
-        return 0.0
+    def standardise(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The location and scale of each column of a few thousand rows' features."""
+        return np.median(features, axis=0), np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), 1.0)
 
-    def rough_slots(self, shared: Collection[str]) -> Collection[str]:
-        """The slots for which `estimate` is only a guess, to be improved numerically."""
-        return ()
+    def end_points(self, least: float, most: float) -> dict[str, tuple[float, float]]:
+        """For slots that are an end of the support: their range, when it must cover `least` to `most`."""
+        return {}
 
     def in_support(self, row: Params) -> Array:
-        return (row["y"] > self.support[0]) & (row["y"] < self.support[1])
+        low, high = self.support
+        if self.is_discrete:
+            return (row["y"] >= low) & (row["y"] <= high) & is_whole(row["y"])
+        return (row["y"] > low) & (row["y"] < high)
+
+    def check_known(self, key: str, values: np.ndarray) -> tuple[np.ndarray, str]:
+        """Which of a known column's values are allowed, and what they must be, in words."""
+        return np.isfinite(values), "finite numbers"
 
     def can_collapse(self, free: Collection[str]) -> bool:
         """Whether estimating these slots lets the density narrow without limit."""
         return False
 
-    def collapsed(self, params: Params) -> Array:
-        """Whether the density is as narrow as float64 can tell."""
-        return False
-
-    def spread(self, params: Params) -> np.ndarray:
-        """The response's covariance matrix. `params` are public."""
-        return np.atleast_2d(self.scipy(params).var())
-
-    def fewest_rows(self, d: int) -> float:
-        """A mixture component with a free width and fewer rows than this is a spike on chance points."""
-        return 2.5
-
     def needs_full_rank(self) -> bool:
         return False
+
+
+def is_whole(values: Array) -> Array:
+    """For NumPy and JAX arrays; several times as fast as a remainder."""
+    return True if values.dtype.kind != "f" else values == values.round()
+
+
+def log_of(params: Params, slot: str, unused: Array = False) -> Array:
+    """The log of a slot. A link supplies it, since it knows it without rounding or overflow.
+
+    It is 0 where `unused`, so that a count of 0 times the log of 0 has a value and derivatives.
+    """
+    if (key := f"log {slot}") in params:
+        return jnp.where(unused, 0.0, params[key])
+    return jnp.where(unused, 0.0, jnp.log(jnp.where(params[slot] == 0, 1.0, params[slot])) + _log_of_zero(params[slot]))
+
+
+def log_complement(params: Params, slot: str, unused: Array = False) -> Array:
+    """As `log_of`, for 1 less a probability."""
+    if (key := f"log 1-{slot}") in params:
+        return jnp.where(unused, 0.0, params[key])
+    p = params[slot]
+    return jnp.where(unused, 0.0, jnp.log1p(-jnp.where(p == 1, 0.0, p)) + _log_of_zero(1 - p))
+
+
+def _log_of_zero(value: Array) -> Array:
+    return jnp.where(value == 0, -jnp.inf, 0.0)

@@ -4,13 +4,18 @@ from collections.abc import Collection
 
 import jax.numpy as jnp
 
-from jaxest.families.family import Family
+from jaxest.families.summed import SummedFamily
 from jaxest.numerics.precision import EPS
 from jaxest.numerics.trees import Array, Params
 
 
-class Gaussian(Family):
+class Gaussian(SummedFamily):
     """The slots are `loc` and then a width."""
+
+    origin_slot = location_slot = "loc"
+
+    def expected(self, params: Params, row: Params) -> Array:
+        return params["loc"]
 
     def rough_slots(self, shared: Collection[str]) -> Collection[str]:
         # A shared mean is weighted by precisions, which themselves depend on it.

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError
-from jaxest.families.formulas import Settle
 from jaxest.families.gaussian import Gaussian, is_point, rounding_floor
+from jaxest.families.summed import Settle
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.models.covariance import CovarianceRoot, DiagonalRoot
 from jaxest.numerics.linalg import cholesky, invert_lower
@@ -43,10 +43,12 @@ class MultivariateNormal(Gaussian):
     is_vector = True
     slot_axes: ClassVar[dict[str, int]] = {"loc": 1, "cov": 2}
 
-    def __init__(self, loc: Any = None, cov: Any = None, structure: str = "full", *, y: Any = None) -> None:
+    def __init__(
+        self, loc: Any = None, cov: Any = None, structure: str = "full", *, prior: Any = None, y: Any = None
+    ) -> None:
         if structure not in STRUCTURES:
             raise ModelError(f"`structure` must be one of {STRUCTURES}, but is {structure!r}.")
-        super().__init__({"loc": loc, "cov": cov}, y, structure)
+        super().__init__({"loc": loc, "cov": cov}, y, structure, prior=prior)
 
     @property
     def is_full(self) -> bool:

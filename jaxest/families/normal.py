@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.families.formulas import Settle
+from jaxest.families.formulas import log_of
 from jaxest.families.gaussian import Gaussian, is_point, rounding_floor
+from jaxest.families.summed import Settle
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.special import LOG_ROOT_TWO_PI
+from jaxest.numerics.tails import log_normal_tails
 from jaxest.numerics.trees import Array, Params
 
 
@@ -32,15 +34,18 @@ class Normal(Gaussian):
     2.0 1.0
     """
 
-    def __init__(self, loc: Any = None, scale: Any = None, *, y: Any = None) -> None:
-        super().__init__({"loc": loc, "scale": scale}, y)
+    def __init__(self, loc: Any = None, scale: Any = None, *, prior: Any = None, y: Any = None) -> None:
+        super().__init__({"loc": loc, "scale": scale}, y, prior=prior)
 
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
         return {"loc": Bounded(center=center[0], unit=unit[0]), "scale": Bounded(low=0.0, unit=unit[0])}
 
     def log_density(self, params: Params, row: Params) -> Array:
         z = (row["y"] - params["loc"]) / params["scale"]
-        return -0.5 * z**2 - jnp.log(params["scale"]) - LOG_ROOT_TWO_PI
+        return -0.5 * z**2 - log_of(params, "scale") - LOG_ROOT_TWO_PI
+
+    def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
+        return log_normal_tails((row["y"] - params["loc"]) / params["scale"])
 
     def draw(self, params: Params, key: Array, row: Params) -> Array:
         shape = jnp.broadcast_shapes(params["loc"].shape, params["scale"].shape)

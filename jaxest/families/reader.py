@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxest.data.response import Response
-from jaxest.data.table import Table
-from jaxest.errors import DataError, name_rows
+from jaxest.data.table import Table, any_in_row
+from jaxest.errors import DataError, name_rows, shown
 from jaxest.numerics.trees import Params
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Reader:
 
     @classmethod
     def of(cls, family: "Family", table: Table, named: Sequence[str]) -> "Reader":
-        return cls(family, Response.choose(table, family.y, named))
+        return cls(family, Response.choose(table, family.y, [*named, *family.columns.values()]))
 
     def __call__(self, table: Table) -> tuple[Params, np.ndarray | None]:
         """The rows, and which of them have a response (None if all do)."""
@@ -33,11 +33,13 @@ class Reader:
         present = self._present(y)
         row = {"y": y if self.family.is_vector else y[:, 0], **self.covariates(table, present)}
         if np.isfinite(self.family.support).any():
-            outside = ~self.family.in_support(row) & (True if present is None else present)
+            with np.errstate(invalid="ignore"):
+                inside = self.family.in_support(row)
+            outside = any_in_row(~inside) & (True if present is None else present)
             if outside.any():
                 raise DataError(
                     f"{type(self.family).__name__} needs values that are {self.family.support_text}, but found "
-                    f"{row['y'][outside][0]:g} in {name_rows(outside)} of {self.response.label}."
+                    f"{shown(row['y'][outside][0])} in {name_rows(outside)} of {self.response.label}."
                 )
         return row, present
 
@@ -45,7 +47,18 @@ class Reader:
         return self.response.matrix(table)
 
     def covariates(self, table: Table, present: np.ndarray | None) -> Params:
-        return {}
+        """The columns that the family's formulas take as known."""
+        known = {}
+        for key, name in self.family.columns.items():
+            known[key] = table.numbers(name)
+            is_allowed, requirement = self.family.check_known(key, known[key])
+            if (bad := ~is_allowed if present is None else ~is_allowed & present).any():
+                raise DataError(f"Column {name!r} must hold {requirement}, but does not in {name_rows(bad)}.")
+        return known
+
+    def decode(self, drawn: np.ndarray) -> np.ndarray:
+        """Drawn responses, as the user would write them."""
+        return drawn
 
     def _check_width(self, y: np.ndarray) -> None:
         width = y.shape[1]

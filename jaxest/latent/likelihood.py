@@ -18,8 +18,7 @@ from jax.scipy.special import logsumexp
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, each_row, unpadded, weighted_sum
-from jaxest.families.binding import estimate_components, rows_last
-from jaxest.families.family import Family
+from jaxest.families.summed import SummedFamily, rows_last
 from jaxest.latent.spikes import find_spikes
 from jaxest.models.likelihood import SummedLikelihood
 from jaxest.models.space import Space
@@ -33,7 +32,7 @@ LARGEST_TERMS = 1e6
 @pytree
 class MixtureLikelihood(SummedLikelihood):
     space: Space
-    family: Family
+    family: SummedFamily
     center: Array
     k: int = static()
     shared: tuple[str, ...] = static()
@@ -51,7 +50,7 @@ class MixtureLikelihood(SummedLikelihood):
         return [slot for slot in self.space.free if slot in self.family.rough_slots(self.shared)]
 
     def centred(self) -> Self:
-        return self if self.is_centred or "loc" not in self.family.slots else replace(self, is_centred=True)
+        return self if self.is_centred or not self.family.origin_slot else replace(self, is_centred=True)
 
     def components(self, params: Params) -> Params:
         """Every slot with a leading axis k."""
@@ -62,7 +61,7 @@ class MixtureLikelihood(SummedLikelihood):
 
     def origins(self, params: Params) -> Array:
         if self.is_centred:
-            return self.components(params)["loc"]
+            return self.components(params)[str(self.family.origin_slot)]
         return jnp.broadcast_to(self.center, (self.k, *self.center.shape))
 
     def natural(self, params: Params, origins: Array) -> Array:
@@ -110,7 +109,7 @@ class MixtureLikelihood(SummedLikelihood):
 
     def m_step(self, statistics: Array, origins: Array, held: Params) -> Params:
         held = self.space.from_public(self.space.fixed) | held
-        slots = estimate_components(self.family, held, statistics, origins, self.shared)
+        slots = self.family.estimate_components(held, statistics, origins, self.shared)
         weights = held.get("weights", statistics[:, 0] / statistics[:, 0].sum())
         return {"weights": weights} | {slot: v[0] if slot in self.shared else v for slot, v in slots.items()}
 

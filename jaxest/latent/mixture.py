@@ -10,6 +10,7 @@ from jaxest.data.table import Table
 from jaxest.errors import DataError, ModelError, whole_number
 from jaxest.families.binding import bind_components
 from jaxest.families.family import Family
+from jaxest.families.summed import SummedFamily
 from jaxest.latent.likelihood import MixtureLikelihood
 from jaxest.models.constraints import Simplex
 from jaxest.models.likelihood import Binding, Estimable, Request
@@ -76,14 +77,15 @@ class Mixture(Estimable):
         return binding
 
     def _assemble(
-        self, family: Family, slots: dict[str, Parameter], center: np.ndarray, use_priors: bool
+        self, family: SummedFamily, slots: dict[str, Parameter], center: np.ndarray, use_priors: bool
     ) -> MixtureLikelihood:
         parameters = {"weights": Parameter(Simplex((self.k,)))} | {
             slot: p if slot in self.shared else replace(p, constraint=p.constraint.stacked(self.k))
             for slot, p in slots.items()
         }
         weights = np.ones(1) if self.k == 1 else self.weights
-        space = Space.of(parameters, family.fixed | ({} if weights is None else {"weights": weights}), use_priors)
+        fixed = family.fixed | ({} if weights is None else {"weights": weights})
+        space = Space.of(parameters, fixed, use_priors, family.joint_prior)
         return MixtureLikelihood(space, family, center, self.k, self.shared, self._is_exchangeable(space))
 
     def _is_exchangeable(self, space: Space) -> bool:

@@ -8,8 +8,7 @@ maximum found is one of these.
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.families.binding import GLANCE
-from jaxest.families.family import Family
+from jaxest.families.summed import SummedFamily
 from jaxest.numerics.trees import Params
 
 # Variances, in a component's thinnest direction, below which it counts as narrow.
@@ -22,17 +21,16 @@ def well_populated(d: int) -> float:
     return 10 + 5 * d
 
 
-def find_spikes(family: Family, components: list[Params], sizes: np.ndarray, data: Dataset) -> list[int]:
-    y = data.columns["y"].reshape(len(data), -1)
-    d = y.shape[1]
+def find_spikes(family: SummedFamily, components: list[Params], sizes: np.ndarray, data: Dataset) -> list[int]:
+    d = data.columns["y"][0].size
     spikes = np.flatnonzero(sizes < family.fewest_rows(d)).tolist()
     doubtful = np.flatnonzero(sizes < well_populated(d))
     if spikes or not doubtful.size:
         return spikes
     spreads = np.array([family.spread(component) for component in components])
     within = np.tensordot(sizes / sizes.sum(), spreads, 1)
-    step = -(-len(y) // GLANCE)
-    overall = np.atleast_2d(np.cov(y[::step].T, aweights=data.weights[::step], ddof=0))
+    glance = data.glance()
+    overall = np.atleast_2d(np.cov(family.features(glance.columns).T, aweights=glance.weights, ddof=0))
     return [
         int(j)
         for j in doubtful

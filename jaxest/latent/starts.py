@@ -28,7 +28,7 @@ class MixtureStarts:
         self.k, self.n = likelihood.k, len(sample)
         self.rows = sample.to_rows()
         self.share = np.maximum(sample.weights / sample.weights.sum(), 1e-100)
-        y = likelihood.family.features(widen(sample.columns)).reshape(self.n, -1)
+        y = np.asarray(likelihood.family.features(widen(sample.columns))).reshape(self.n, -1)
         self.mean = self.share @ y
         sds = np.sqrt(self.share @ (y - self.mean) ** 2)
         self.sds = np.where(sds > 0, sds, 1.0)
@@ -192,7 +192,7 @@ def _from_memberships(model: MixtureLikelihood, rows: Rows, held: Params) -> Arr
 
     def first_moments(chunk: Any, weights: Array) -> tuple[Array, Array]:
         members = chunk[1].T * weights
-        return members @ chunk[0]["y"], members.sum(axis=1)
+        return members @ model.family.features(chunk[0]), members.sum(axis=1)
 
     sums, sizes = total(first_moments, rows, model.k)
     means = (sums.T / sizes).T

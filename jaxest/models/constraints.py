@@ -18,6 +18,7 @@ from jaxest.numerics.trees import Array, pytree, static
 # Beyond this, a probability would round to exactly 0 or 1, where densities have no derivative.
 LARGEST_LOGIT = 33.0
 NEAR_THE_EDGE = 12.0  # a logit
+AS_INFINITE = 1e40  # what formulas are given for an infinite value
 
 
 class Constraint(ABC):
@@ -93,6 +94,7 @@ class Bounded(Constraint):
     center: Array = 0.0  # with `unit`, brings the coordinates to the data's location and scale
     unit: Array = 1.0
     closed: bool = static(default=False)  # whether the bounds themselves are allowed
+    has_limit: bool = static(default=False)  # whether infinity is allowed, as the limit that gives a simpler model
 
     @property
     def bounds(self) -> tuple[Array, Array]:
@@ -131,13 +133,16 @@ class Bounded(Constraint):
     def contains(self, value: np.ndarray) -> bool:
         low, high = self.bounds
         inside = (value >= low) & (value <= high) if self.closed else (value > low) & (value < high)
-        return bool(np.all(inside & np.isfinite(value)))
+        return bool(np.all((inside & np.isfinite(value)) | (self.has_limit & (value == np.inf))))
+
+    def from_public(self, value: Array) -> Array:
+        return jnp.minimum(value, AS_INFINITE) if self.has_limit else value
 
     def logarithmic(self) -> np.ndarray:
         return np.full(self.size, self.low is not None or self.high is not None)
 
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
-        return super().reaches_edge(direction) | (self.low is not None and self.high is not None)
+        return super().reaches_edge(direction) | (self.low is not None and (self.high is not None or self.has_limit))
 
     def has_arrived(self, theta: np.ndarray, direction: np.ndarray) -> bool:
         is_far_out = (theta * np.sign(direction) > NEAR_THE_EDGE) | (direction == 0)
@@ -145,6 +150,8 @@ class Bounded(Constraint):
 
     def nearest_edge(self, value: Array) -> Array:
         low, high = self.bounds
+        if self.has_limit and self.high is None:
+            return np.where(value - low > self.unit, np.inf, low)
         return np.where(value - low < high - value, low, high) if self.logarithmic().all() else value
 
 

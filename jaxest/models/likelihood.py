@@ -34,6 +34,11 @@ class Likelihood(ABC):
         """Whether several starts may be evaluated as one batch."""
         return True
 
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the log-density is known to have corners in the free parameters."""
+        return False
+
     @abstractmethod
     def log_density(self, params: Params, row: Any) -> Array:
         """One row's log-likelihood, with all constants."""
@@ -110,6 +115,7 @@ class Binding:
     read: Callable[[Table], tuple[Any, np.ndarray | None]]  # new data's columns, and which rows are present
     response: str | None  # what to call it in a summary
     discrete: bool = False  # whether rows repeat enough to be worth merging
+    start: Callable[[Dataset], Params] | None = None  # the model's own guess at the public values
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from jaxest.errors import ModelError, whole_number
+from jaxest.errors import ModelError, shown, whole_number
 from jaxest.models.constraints import Bounded, Constraint, Ordered, Simplex
 from jaxest.models.covariance import Covariance
-from jaxest.numerics.trees import Array
+from jaxest.numerics.trees import Array, Params
 
 Shape = int | Sequence[int]
 
@@ -18,13 +18,30 @@ Shape = int | Sequence[int]
 class Prior(Protocol):
     """A distribution with nothing left to estimate. It is a pytree."""
 
-    support: ClassVar[tuple[float, float]]
+    def span(self) -> tuple[Array, Array]:
+        """The least and the most that an entry can be."""
+
+    def corner(self) -> tuple[Array, Array] | None:
+        """If the log-density is a constant less `slope * abs(value - at)`: `at` and `slope`."""
 
     def check_as_prior(self, name: str, shape: tuple[int, ...]) -> None:
         """Raise a `ModelError` unless this can be the prior of a value of `shape`."""
 
     def log_prior(self, value: Array) -> Array:
         """The log-density, summed over the value's entries."""
+
+
+@runtime_checkable
+class JointPrior(Protocol):
+    """A prior on all of a family's slots together. It is a pytree."""
+
+    slots: tuple[str, ...]
+
+    def check_shapes(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        """Raise a `ModelError` unless this suits slots of these shapes, which in a mixture have a leading axis."""
+
+    def log_joint(self, public: Params) -> Array:
+        """The log-density, summed over any leading axis."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +125,7 @@ def checked_value(value: Any, constraint: Constraint, label: str) -> np.ndarray:
     except ValueError:
         raise ModelError(f"{label} has shape {value.shape}, but needs shape {constraint.shape}.") from None
     if not constraint.contains(full):
-        shown = np.array2string(value, threshold=12, formatter={"all": "{:g}".format})
-        raise ModelError(f"{label} must be {constraint.requirement}, but is {shown}.")
+        raise ModelError(f"{label} must be {constraint.requirement}, but is {shown(value)}.")
     return full.copy()
 
 

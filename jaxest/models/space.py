@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxest.errors import ModelError
 from jaxest.models.constraints import Bounded, Constraint
-from jaxest.models.parameters import Parameter, Prior, checked_value
+from jaxest.models.parameters import JointPrior, Parameter, Prior, checked_value
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params, pytree, static
 
@@ -22,21 +22,35 @@ class Space:
     constraints: dict[str, Constraint]
     fixed: Params  # public values
     priors: dict[str, Prior]
+    joint_prior: JointPrior | None
     names: tuple[str, ...] = static()  # in the order declared, which a pytree's dict does not keep
 
     @classmethod
-    def of(cls, parameters: Mapping[str, Parameter], fixed: Mapping[str, Any], use_priors: bool) -> "Space":
+    def of(
+        cls,
+        parameters: Mapping[str, Parameter],
+        fixed: Mapping[str, Any],
+        use_priors: bool,
+        joint: JointPrior | None = None,
+    ) -> "Space":
         _refuse_if_huge([parameter.constraint for parameter in parameters.values()])
         if not use_priors:
             parameters = {name: Parameter(p.constraint) for name, p in parameters.items()}
+            joint = None
+        if joint:
+            joint.check_shapes({name: parameters[name].constraint.shape for name in joint.slots})
         constraints = {name: _supported_by_prior(name, parameter) for name, parameter in parameters.items()}
         values = {name: checked_value(fixed[name], constraints[name], f"`{name}`") for name in fixed}
         priors = {name: p.prior for name, p in parameters.items() if p.prior is not None}
-        return cls(constraints, values, priors, tuple(parameters))
+        return cls(constraints, values, priors, joint, tuple(parameters))
 
     @property
     def free(self) -> list[str]:
         return [name for name in self.names if name not in self.fixed]
+
+    @property
+    def with_prior(self) -> list[str]:
+        return [*self.priors, *(self.joint_prior.slots if self.joint_prior else ())]
 
     @property
     def size(self) -> int:
@@ -70,8 +84,9 @@ class Space:
         return {name: self.constraints[name].from_public(value) for name, value in params.items()}
 
     def log_prior(self, params: Params) -> Array:
-        public = {name: self.constraints[name].to_public(params[name]) for name in self.priors}
-        return sum((prior.log_prior(public[name]) for name, prior in self.priors.items()), jnp.zeros(()))
+        public = {name: self.constraints[name].to_public(params[name]) for name in self.with_prior}
+        joint = self.joint_prior.log_joint(public) if self.joint_prior else jnp.zeros(())
+        return sum((prior.log_prior(public[name]) for name, prior in self.priors.items()), joint)
 
     def mask(self, names: Collection[str]) -> np.ndarray:
         """The coordinates that belong to these parameters."""
@@ -100,6 +115,14 @@ class Space:
             if name not in given:
                 theta[at] = np.nan
         return theta
+
+    def guess(self, public: Params) -> np.ndarray:
+        """Coordinates of a model's own start, on the host."""
+        given = {
+            name: np.broadcast_to(public[name], c.shape).astype(float) for name, c, _ in self.blocks() if name in public
+        }
+        theta = _coordinates(self, given) if given else np.zeros(self.size)
+        return np.nan_to_num(theta, nan=0.0, posinf=0.0, neginf=0.0)
 
     def values_at(self, theta: np.ndarray) -> Params:
         """Every parameter's public value, on the host."""
@@ -136,7 +159,7 @@ def _supported_by_prior(name: str, parameter: Parameter) -> Constraint:
     prior.check_as_prior(name, constraint.shape)
     if not isinstance(constraint, Bounded):
         return constraint
-    narrowed = constraint.within(*prior.support)
+    narrowed = constraint.within(*prior.span())
     if not np.all(narrowed.bounds[0] < narrowed.bounds[1]):
         raise ModelError(f"The prior on `{name}` has no density where `{name}` is {constraint.requirement}.")
     return narrowed
