@@ -1,5 +1,6 @@
 """The exceptions and the warning that jaxest raises."""
 
+import inspect
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,15 @@ class ModelError(ValueError):
 
 
 class FitWarning(UserWarning):
-    """A fit ended without a regular maximum. The message names the parameters and what to do."""
+    """A fit left rows out, or ended without a regular maximum. The message says which, and what to do."""
+
+
+def outside_the_package() -> int:
+    """The `stacklevel` that points the caller's warning at the user's own line."""
+    frame, level = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").startswith("jaxest."):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def listing(items: Sequence[object] | np.ndarray, most: int = 8) -> str:

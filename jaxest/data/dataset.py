@@ -45,14 +45,6 @@ class Dataset:
         every = slice(None, None, -(-len(self) // size))
         return Dataset(widen(take(self.columns, every)), take(self.counts, every))
 
-    def in_users_rows(self, mask: np.ndarray) -> np.ndarray:
-        """A mask over these rows, as a mask over the user's."""
-        if self.kept is None:
-            return mask
-        spread = np.zeros_like(self.kept)
-        spread[self.kept] = mask
-        return spread
-
     def merge_repeats(self) -> "Dataset":
         """Each distinct row once, with its total count. The columns must be one-dimensional."""
         keys = jax.tree.leaves(self.columns)

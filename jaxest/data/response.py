@@ -17,7 +17,7 @@ class Response:
     names: tuple[Hashable, ...] | None  # None when the data are one array
 
     @classmethod
-    def choose(cls, table: Table, y: Any, otherwise_named: Sequence[str]) -> "Response":
+    def choose(cls, table: Table, y: Any, otherwise_named: Sequence[Hashable]) -> "Response":
         if y is not None:
             names = tuple(y) if np.ndim(y) else (y,)
             for name in names:

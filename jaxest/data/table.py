@@ -67,6 +67,19 @@ def any_in_row(mask: np.ndarray) -> np.ndarray:
     return np.asarray(mask.reshape(len(mask), -1).any(axis=1))
 
 
+def rows_kept(values: Any, kept: np.ndarray | None) -> Any:
+    return values if kept is None else values[kept]
+
+
+def in_all_rows(mask: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+    """A mask over the rows in `kept`, as a mask over all of them."""
+    if kept is None:
+        return mask
+    spread = np.zeros_like(kept)
+    spread[kept] = mask
+    return spread
+
+
 def numeric(column: Any, label: str) -> np.ndarray:
     """A boolean, integer or float array, with NaN for empty cells. Arrays are not copied or widened."""
     if isinstance(column, list | tuple) and column and isinstance(column[0], np.ma.MaskedArray):

@@ -135,6 +135,7 @@ class _Examination:
         """True if the climb must be redone, in a better basis."""
         if not spectrum.is_weak.any():
             return False
+        self.objective = self.objective.resolving()
         self.basis, nulls = spectrum.resolve_weak(self.objective, self.on_round)
         self.nulls += list(1e3 * nulls.T)
         return True

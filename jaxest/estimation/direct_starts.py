@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import total, widen
-from jaxest.data.table import any_in_row
+from jaxest.data.table import any_in_row, in_all_rows
 from jaxest.errors import DataError, ModelError, name_rows
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks, values_at
 from jaxest.numerics.precision import jit
@@ -56,13 +56,13 @@ def why_not_finite(objective: Objective, data: Dataset, theta: np.ndarray) -> Va
     has_gap = bad & np.any([any_in_row(~np.isfinite(column)) for column in jax.tree.leaves(data.columns)], axis=0)
     if has_gap.any():
         return DataError(
-            f"The data hold NaN or infinite values in {name_rows(data.in_users_rows(has_gap))}, and the "
+            f"The data hold NaN or infinite values in {name_rows(in_all_rows(has_gap, data.kept))}, and the "
             "log-likelihood is not finite there. Drop those rows, or handle them in `loglik`."
         )
     remedy = "or the start is a poor one: give an `init` at which the log-likelihood is finite."
     if bad.all():
         return ModelError(f"The log-likelihood is not finite in any row. The model may be wrong, {remedy}")
-    rows = name_rows(data.in_users_rows(bad))
+    rows = name_rows(in_all_rows(bad, data.kept))
     return DataError(f"The log-likelihood is not finite in {rows}. The values may be outside the support, {remedy}")
 
 

@@ -19,7 +19,7 @@ from jaxest.estimation.standard_errors import StandardErrors
 from jaxest.estimation.summary import summarise
 from jaxest.estimation.verdict import CONVERGED
 from jaxest.latent.likelihood import MixtureLikelihood, responsibilities
-from jaxest.models.likelihood import Estimable, Likelihood
+from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import jit, require_x64
 from jaxest.numerics.trees import Array, Params, take
 
@@ -47,8 +47,8 @@ class Fit:
         What the status means here, and what to do.
     flagged : list of str
         The scalar parameters that the status is about.
-    method, response : str
-        The solver that was used, and the response's columns if they have names.
+    method : str
+        The solver that was used.
 
     Examples
     --------
@@ -69,16 +69,30 @@ class Fit:
     message: str
     flagged: list[str]
     method: str
-    response: str | None
     _scalars: Scalars = field()
     _errors: StandardErrors = field()
     _record: Record = field()
     _objective: Objective = field()  # holds its own copy of the rows
-    _read: Callable[[Table], tuple[Any, np.ndarray | None]] = field()
+    _reading: Reading = field()
 
     @property
     def converged(self) -> bool:
         return self.status in CONVERGED
+
+    @property
+    def response(self) -> str | None:
+        """The response's columns, if they have names."""
+        return self._reading.response
+
+    @property
+    def levels(self) -> list[Any] | None:
+        """The labels of a categorical response, in the order of its probabilities."""
+        return None if self._reading.levels is None else list(self._reading.levels)
+
+    @property
+    def terms(self) -> dict[str, list[str]]:
+        """For each regressed slot, the names of its coefficients."""
+        return self._reading.terms
 
     @property
     def aic(self) -> float | None:
@@ -144,6 +158,12 @@ class Fit:
         """Each row's log-likelihood at the estimates; 0 where the response is missing."""
         return self._by_row(data, partial(row_logliks, self._likelihood, self.params), 0.0)
 
+    def predict(self, data: Any) -> np.ndarray:
+        """Each row's expected response, or its probability of each level; NaN where a covariate is missing."""
+        require_x64()
+        rows = to_rows(self._reading.covariates(Table(data)), None)
+        return unpadded(_expected(self._likelihood, self.params, rows), rows)
+
     def responsibilities(self, data: Any) -> np.ndarray:
         """Each row's probability of each component, as (rows, k); the weights where the response is missing."""
         if not self._likelihood.latent:
@@ -164,7 +184,7 @@ class Fit:
         columns = take(jax.tree.map(np.asarray, rows.columns), np.searchsorted(ends, positions))
         numbered = to_rows((Whole(np.arange(n)), columns), None)
         key = jax.random.PRNGKey(whole_number(seed, "`seed`", 0))
-        return unpadded(_draw(self._likelihood, self.params, key, numbered), numbered)
+        return self._reading.decode(unpadded(_draw(self._likelihood, self.params, key, numbered), numbered))
 
     @property
     def _likelihood(self) -> Likelihood:
@@ -182,7 +202,7 @@ class Fit:
 
     def _by_row(self, data: Any, function: Callable[[Rows], np.ndarray], if_missing: Any) -> np.ndarray:
         require_x64()
-        columns, present = self._read(Table(data))
+        columns, present = self._reading.rows(Table(data))
         values = function(to_rows(columns, None))
         if present is not None:
             values[~present] = if_missing
@@ -194,6 +214,13 @@ def frozen(values: Params) -> Params:
     for value in values.values():
         value.flags.writeable = False
     return {name: value[()] for name, value in values.items()}
+
+
+@jit
+def _expected(likelihood: Likelihood, public: Params, rows: Rows) -> Array:
+    return each_row(
+        jax.vmap(partial(likelihood.expected, likelihood.space.from_public(public))), rows, likelihood.width()
+    )
 
 
 @jit

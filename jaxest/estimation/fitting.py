@@ -167,12 +167,11 @@ def _assemble(model: Estimable, binding: Binding, race: Race, lane: int, verdict
         message=message(verdict, flagged),
         flagged=flagged,
         method=race.settings.method,
-        response=binding.response,
         _scalars=scalars,
         _errors=StandardErrors(objective, scalars, verdict),
         _record=record,
         _objective=objective,
-        _read=binding.read,
+        _reading=binding.reading,
     )
 
 

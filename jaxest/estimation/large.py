@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.estimation.objective import Objective, SummedObjective
+from jaxest.estimation.race import objective_of
 from jaxest.estimation.verdict import Verdict
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, power_of_two
@@ -26,7 +27,7 @@ def sample_information(
     """
     size = power_of_two(max(8 * len(theta), 4096))
     while size <= len(data) // 3:
-        sample = Objective.of(objective.likelihood, data.sample(size, rng, certain[: size // 2]))
+        sample = objective_of(objective.likelihood, data.sample(size, rng, certain[: size // 2]))
         complete, missing = map(np.asarray, _informations(sample, theta))
         scale = np.sqrt(np.abs(np.diag(complete))) + 1e-300
         complete, observed = (matrix / scale / scale[:, None] for matrix in (complete, complete - missing))

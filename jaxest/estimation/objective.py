@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, each_row, total, unpadded
 from jaxest.estimation.expected import Expected
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
@@ -32,11 +31,6 @@ class Objective:
     lanes: int = static(default=1)
     # Forward mode is slower, but is immune to NaN in the branch that a `where` does not take.
     forward: bool = static(default=False)
-
-    @staticmethod
-    def of(likelihood: Likelihood, data: Dataset, capacity: int = 0) -> "Objective":
-        kind: type[Objective] = SummedObjective if likelihood.summed else Objective
-        return kind(likelihood, data.to_rows(capacity=capacity), np.float64(data.n_obs))
 
     @property
     def space(self) -> Space:
@@ -62,6 +56,10 @@ class Objective:
     def careful(self) -> "Objective":
         return replace(self, forward=True)
 
+    def resolving(self) -> "Objective":
+        """The same function, with derivatives that are taken directly along the basis."""
+        return self
+
     def for_lanes(self, lanes: int) -> "Objective":
         return replace(self, lanes=lanes if self.likelihood.takes_lanes else 1)
 
@@ -78,11 +76,7 @@ class Objective:
         """The value, and the gradient and minus the Hessian along the columns of `basis`."""
 
         def of_chunk(f: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
-            def along(column: Array) -> tuple[Array, Array, Array]:
-                (value, gradient), (_, curvature) = jax.jvp(partial(self._value_and_gradient, f), (theta,), (column,))
-                return value, gradient, curvature
-
-            return jax.vmap(along, 1, (None, None, 0))(basis)
+            return derivatives_along(partial(self._value_and_gradient, f), theta, basis)
 
         value, gradient, curvatures = self._sum(of_chunk, len(theta) ** (1 + self.forward))
         return value, gradient @ basis, symmetric(-curvatures @ basis)
@@ -151,6 +145,18 @@ class SummedObjective(Objective):
         gradient, complete, jacobian = expected.curvature(theta, basis)
         missing = jnp.zeros_like(complete) if variance is None else symmetric(jacobian @ variance @ jacobian.T)
         return _finite_or_impossible(loglik) + model.log_prior(params), gradient, complete, missing
+
+
+def derivatives_along(
+    value_and_gradient: Callable[[Array], Any], theta: Array, basis: Array
+) -> tuple[Array, Array, Array]:
+    """The value, the gradient, and the gradient's change along each column of `basis`."""
+
+    def along(column: Array) -> tuple[Array, Array, Array]:
+        (value, gradient), (_, curvature) = jax.jvp(value_and_gradient, (theta,), (column,))
+        return value, gradient, curvature
+
+    return jax.vmap(along, 1, (None, None, 0))(basis)
 
 
 def values_at(objective: Objective, thetas: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows
-from jaxest.estimation.objective import Objective, row_logliks
+from jaxest.estimation.linear_objective import LinearObjective
+from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
 from jaxest.estimation.settings import Settings
 from jaxest.estimation.verdict import Verdict
 from jaxest.models.likelihood import Likelihood
@@ -22,6 +23,14 @@ SAME_OPTIMUM = 0.01  # in log-likelihood
 SIGMAS = 3.0  # how far behind, in sampling errors, a start may be and stay in
 # A lane is dropped if this many more laps like its last would leave it behind: on all rows, and on a sample.
 PACE = (20, 5)
+
+
+def objective_of(likelihood: Likelihood, data: Dataset, capacity: int = 0) -> Objective:
+    """The fastest kind that the likelihood has declared itself fit for."""
+    kind: type[Objective] = (
+        SummedObjective if likelihood.summed else LinearObjective if likelihood.linear else Objective
+    )
+    return kind(likelihood, data.to_rows(capacity=capacity), np.float64(data.n_obs))
 
 
 @dataclass
@@ -49,7 +58,7 @@ class Race:
 
     @cached_property
     def whole(self) -> Objective:
-        return Objective.of(self.likelihood, self.data)
+        return objective_of(self.likelihood, self.data)
 
     @property
     def objective(self) -> Objective:
@@ -118,7 +127,7 @@ class Race:
         """Go on with a sample of `size` rows, or with all of them, and climb there."""
         live = self.live()
         self.sample = self.data.sample(size, self.rng, self.certain)
-        self._sample_objective = Objective.of(self.likelihood, self.sample, capacity) if self.on_sample else None
+        self._sample_objective = objective_of(self.likelihood, self.sample, capacity) if self.on_sample else None
         if not len(live):
             return
         before = self.lanes.value[live[0]]

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxest.data.dataset import GLANCE, Dataset
+from jaxest.data.dataset import GLANCE
 from jaxest.data.response import Response
 from jaxest.data.table import Table
 from jaxest.errors import DataError, listing
 from jaxest.families.likelihood import FamilyLikelihood, SummedFamilyLikelihood
+from jaxest.families.reading import FamilyReading
+from jaxest.families.regression import RegressionLikelihood, regress, start_regression
 from jaxest.models.likelihood import Binding, Likelihood, Request
 from jaxest.models.parameters import Parameter
 from jaxest.models.space import Space
@@ -21,44 +23,43 @@ from jaxest.numerics.trees import Array
 if TYPE_CHECKING:
     from jaxest.families.family import Family
 
-
-def single(family: Any, slots: dict[str, Parameter], center: Array, use_priors: bool) -> Likelihood:
-    kind = SummedFamilyLikelihood if family.is_summed else FamilyLikelihood
-    return kind(Space.of(slots, family.fixed, use_priors, family.joint_prior), family, center)
+Assemble = Callable[[Any, dict[str, Parameter], np.ndarray, bool], Likelihood]
 
 
-def bind_components(
-    family: "Family",
-    table: Table,
-    request: Request,
-    assemble: Callable[[Any, dict[str, Parameter], np.ndarray, bool], Likelihood],
-) -> Binding:
-    """Read the family's rows, and let `assemble` make a likelihood from one component's parameters."""
-    reader = family.reader(table, request.named)
-    columns, present = reader(table)
-    family = reader.family
-    data = Dataset(columns, request.counts).keep(present)
-    if len(data) == 0:
-        raise DataError(f"The data are empty: every value of {reader.response.label} is missing or has count 0.")
-    center, unit = family.location_and_scale(data.glance())
+def bind_family(family: "Family", table: Table, request: Request, assemble: Assemble | None = None) -> Binding:
+    """Read the family's rows. `assemble` makes a larger model's likelihood from this component's parameters."""
+    reading = FamilyReading(family, table, request.named)
+    data = reading.training_rows(table, request.counts)
+    family, glance = reading.reader.family, data.glance()
+    center, unit = family.location_and_scale(glance)
     constraints = family.constraints(np.atleast_1d(center), unit)
-    fixed = family.fixed
     y = data.columns["y"].reshape(len(data), -1)
-    if request.fitting:
-        for slot, ends in family.end_points(float(y.min()), float(y.max())).items():
-            if slot not in fixed:
+    if request.fitting and family.end_points(0.0, 1.0):
+        for slot, ends in family.end_points(*family.extremes(data.columns)).items():
+            if slot not in family.fixed and slot not in family.regressed:
                 constraints[slot] = replace(constraints[slot].within(*ends), closed=True)  # type: ignore[attr-defined]
-    slots = {s: Parameter(constraints[s], family.priors.get(s)) for s in family.slots}
-    likelihood = assemble(family, slots, center, request.use_priors)
+    slots = {slot: Parameter(constraints[slot], family.priors.get(slot)) for slot in family.slots}
+    regressors = {}
+    for slot, key in reading.keys.items():
+        x, has_intercept = glance.columns[key], reading.designs[key].has_intercept
+        slots[slot], regressors[slot] = regress(
+            slot, family.regressed[slot], constraints[slot], key, x, has_intercept, request.use_priors
+        )
+    likelihood: Likelihood
+    start = partial(family.start, fixed=family.fixed)
+    if assemble:
+        likelihood = assemble(family, slots, center, request.use_priors)
+    else:
+        space = Space.of(slots, family.fixed, request.use_priors, family.joint_prior)
+        if regressors:
+            likelihood = RegressionLikelihood(space, family, center, regressors)
+            start = partial(start_regression, family, likelihood)
+        else:
+            likelihood = (SummedFamilyLikelihood if family.is_summed else FamilyLikelihood)(space, family, center)  # type: ignore[arg-type]
     if request.fitting and family.can_collapse(likelihood.space.free):
-        _refuse_flat_data(family, y, y[:: -(-len(y) // GLANCE)].astype(float), reader.response)
-    repeats = (
-        family.is_discrete
-        and y.shape[1] == 1
-        and all(np.ptp(c) == 0 for name, c in data.columns.items() if name != "y")
-    )
-    start = None if likelihood.summed else partial(family.start, fixed=fixed)
-    return Binding(likelihood, data, reader, reader.response.label if reader.response.names else None, repeats, start)
+        _refuse_flat_data(family, y, y[:: -(-len(y) // GLANCE)].astype(float), reading.reader.response)
+    repeats = family.is_discrete and y.shape[1] == 1 and len(data.columns) == 1
+    return Binding(likelihood, data, reading, repeats, None if likelihood.summed else start)
 
 
 def _refuse_flat_data(family: "Family", y: np.ndarray, glance: np.ndarray, response: Response) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxest.data.dataset import Dataset
 from jaxest.data.table import Table, quoted
 from jaxest.errors import ModelError, whole_number
-from jaxest.families.binding import bind_components, single
+from jaxest.families.binding import bind_family
 from jaxest.families.formulas import Formulas
 from jaxest.families.reader import Reader
 from jaxest.models.likelihood import Binding, Estimable, Request
@@ -61,7 +61,7 @@ class Family(Formulas, Estimable):
     def known(self, row: Params, key: str) -> Array:
         return row[key] if key in row else self.constants[key]
 
-    def reader(self, table: Table, named: Sequence[str]) -> Reader:
+    def reader(self, table: Table, named: Sequence[Any]) -> Reader:
         return Reader.of(self, table, named)
 
     def encode(self, x: Any) -> np.ndarray:
@@ -69,7 +69,7 @@ class Family(Formulas, Estimable):
         return as_numbers(x, "`x`")
 
     def bind(self, table: Table, request: Request) -> Binding:
-        return bind_components(self, table, request, single)
+        return bind_family(self, table, request)
 
     def location_and_scale(self, glance: Dataset) -> tuple[np.ndarray, np.ndarray]:
         """The centre of the features, shaped like one row's, and each one's scale."""

@@ -75,6 +75,10 @@ class Formulas(ABC):
         """For slots that are an end of the support: their range, when it must cover `least` to `most`."""
         return {}
 
+    def extremes(self, rows: Params) -> tuple[float, float]:
+        """The range that the support must cover, on the host."""
+        return float(rows["y"].min()), float(rows["y"].max())
+
     def in_support(self, row: Params) -> Array:
         low, high = self.support
         if self.is_discrete:

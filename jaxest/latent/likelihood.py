@@ -80,6 +80,11 @@ class MixtureLikelihood(SummedLikelihood):
         label = jax.random.categorical(which, jnp.log(params["weights"]))
         return self.family.draw({slot: value[label] for slot, value in self.components(params).items()}, key, row)
 
+    def expected(self, params: Params, row: Any) -> Array:
+        return jnp.tensordot(
+            params["weights"], jax.vmap(self.family.expected, (0, None))(self.components(params), row), 1
+        )
+
     def memberships(self, params: Params, chunk: Any, weights: Array = 1.0) -> tuple[Array, Array]:
         """Each row's log-likelihood, and the responsibilities times `weights` as (k, rows)."""
         if self.is_centred:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxest.data.table import Table
 from jaxest.errors import DataError, ModelError, whole_number
-from jaxest.families.binding import bind_components
+from jaxest.families.binding import bind_family
 from jaxest.families.family import Family
 from jaxest.families.summed import SummedFamily
 from jaxest.latent.likelihood import MixtureLikelihood
@@ -45,6 +45,11 @@ class Mixture(Estimable):
     def __init__(self, component: Family, k: int, weights: Any = None, shared: Sequence[str] = ()) -> None:
         if not isinstance(component, Family):
             raise ModelError(f"A mixture's component must be a built-in family, as in jx.Normal(); got {component!r}.")
+        if not component.is_summed or component.regressed:
+            raise ModelError(
+                f"A mixture's component must be a family with sufficient statistics and no regression, such as "
+                f"jx.Normal() or jx.Poisson(); got {component!r}."
+            )
         self.component, self.k = component, whole_number(k, "The number of components", 1)
         shared = [shared] if isinstance(shared, str) else list(shared or ())
         if unknown := [slot for slot in shared if slot not in component.slots]:
@@ -67,7 +72,7 @@ class Mixture(Estimable):
         return self.component.has_prior
 
     def bind(self, table: Table, request: Request) -> Binding:
-        binding = bind_components(self.component, table, request, self._assemble)
+        binding = bind_family(self.component, table, request, self._assemble)
         has_free_slot = any(name != "weights" for name in binding.likelihood.space.free)
         if request.fitting and has_free_slot and (distinct := binding.data.distinct_rows(self.k)) < self.k:
             raise DataError(

@@ -1,7 +1,6 @@
 """A model written by the user as a JAX log-likelihood."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jaxest.data.dataset import Dataset
 from jaxest.data.table import Table, quoted
 from jaxest.errors import ModelError
-from jaxest.models.custom_columns import Columns, Types, choose_types, numeric_columns, read_columns
+from jaxest.models.custom_columns import Columns, CustomReading, Types, choose_types, numeric_columns
 from jaxest.models.likelihood import Binding, Estimable, Likelihood, Request
 from jaxest.models.parameters import Parameter
 from jaxest.models.space import Space
@@ -96,8 +95,8 @@ class Model(Estimable):
         if prior:
             _check_one_number(prior, "`log_prior`", "Sum over the parameters' entries.")
         likelihood = CustomLikelihood(self._spaces[request.use_priors], loglik, prior, sample, loglik.values_computed())
-        read = partial(read_columns, {name: (columns[name].shape[1:], types[name]) for name in used})
-        return Binding(likelihood, Dataset(read(table)[0], request.counts).keep(), read, None)
+        reading = CustomReading({name: (columns[name].shape[1:], types[name]) for name in used})
+        return Binding(likelihood, Dataset(reading.rows(table)[0], request.counts).keep(), reading)
 
     @property
     def _shapes(self) -> Params:
@@ -151,6 +150,9 @@ class CustomLikelihood(Likelihood):
         if self.sample is None:
             raise ModelError("This model cannot draw data. Give it a sampler: jx.Model(..., sample=function).")
         return self.sample(row, params, key)
+
+    def expected(self, params: Params, row: Any) -> Array:
+        raise ModelError("A jx.Model does not say what its response's mean is. Compute it from `fit.params`.")
 
 
 def _check_one_number(traced: Traced, label: str, remedy: str) -> None:

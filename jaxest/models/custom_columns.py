@@ -1,13 +1,15 @@
 """How a table's columns reach a user's function."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxest.data.rows import Whole
+from jaxest.data.rows import Whole, widen
 from jaxest.data.table import Table, numeric, quoted
 from jaxest.errors import DataError, ModelError
+from jaxest.models.likelihood import Reading
 
 Columns = dict[Any, np.ndarray]  # a lone array is named None
 Types = dict[Any, type]
@@ -48,21 +50,26 @@ def choose_types(columns: Columns, names_read: Callable[[Types], list[Any]]) -> 
     return types
 
 
-def read_columns(layout: dict[Any, tuple[tuple[int, ...], type]], table: Table) -> tuple[list[Any], None]:
-    """The columns in `layout`, which gives each one's row shape and type."""
-    columns: list[Any] = []
-    for name, (shape, kind) in layout.items():
-        if name is None and table.columns is not None:
-            raise DataError("The model was fitted to one array, but these data have named columns.")
-        values = numeric(table.array if name is None else table.column(name), _label(name))
-        if values.shape[1:] != shape:
-            raise DataError(f"{_label(name)} has rows of shape {values.shape[1:]}, but the fit had {shape}.")
-        if not _fits(values, kind):
-            raise DataError(
-                f"{_label(name)} must hold {'0 and 1' if kind is np.bool_ else 'whole numbers'}, with no gaps."
-            )
-        columns.append(values if kind is np.float64 else Whole(values.astype(kind, copy=False)))
-    return columns, None
+@dataclass(frozen=True)
+class CustomReading(Reading):
+    layout: dict[Any, tuple[tuple[int, ...], type]]  # each column's row shape and type
+
+    def rows(self, table: Table) -> tuple[list[Any], None]:
+        return [_read(table, name, *form) for name, form in self.layout.items()], None
+
+    def named(self, columns: Any) -> dict[Hashable, np.ndarray]:
+        return dict(zip(self.layout, widen(columns), strict=True))
+
+
+def _read(table: Table, name: Any, shape: tuple[int, ...], kind: type) -> Any:
+    if name is None and table.columns is not None:
+        raise DataError("The model was fitted to one array, but these data have named columns.")
+    values = numeric(table.array if name is None else table.column(name), _label(name))
+    if values.shape[1:] != shape:
+        raise DataError(f"{_label(name)} has rows of shape {values.shape[1:]}, but the fit had {shape}.")
+    if not _fits(values, kind):
+        raise DataError(f"{_label(name)} must hold {'0 and 1' if kind is np.bool_ else 'whole numbers'}, with no gaps.")
+    return values if kind is np.float64 else Whole(values.astype(kind, copy=False))
 
 
 def _fits(values: np.ndarray, kind: type) -> bool:

@@ -5,7 +5,7 @@ functions of one start's parameters, in their working form.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -23,6 +23,7 @@ from jaxest.numerics.trees import Array, Params
 class Likelihood(ABC):
     space: Space
     summed: ClassVar[bool] = False  # declares the methods of `SummedLikelihood`
+    linear: ClassVar[bool] = False  # declares those of `LinearLikelihood`
     latent: ClassVar[bool] = False  # declares those of `jaxest.latent.MixtureLikelihood`
 
     @abstractmethod
@@ -46,6 +47,10 @@ class Likelihood(ABC):
     @abstractmethod
     def draw(self, params: Params, key: Array, row: Any) -> Array:
         """One row's response."""
+
+    @abstractmethod
+    def expected(self, params: Params, row: Any) -> Array:
+        """The mean of one row's response."""
 
     def log_prior(self, params: Params) -> Array:
         return self.space.log_prior(params)
@@ -108,12 +113,69 @@ class SummedLikelihood(Likelihood):
         return False
 
 
+class LinearLikelihood(Likelihood):
+    """A model that sees some of its parameters only through linear predictors."""
+
+    linear = True
+
+    @property
+    @abstractmethod
+    def regressed(self) -> list[str]:
+        """The parameters that are coefficients, with a predictor's on their last axis."""
+
+    @abstractmethod
+    def covariates(self, name: str, row: Any) -> Array:
+        """What the working coefficients multiply, for a row or a chunk."""
+
+    @abstractmethod
+    def predictors(self, params: Params, row: Any) -> Params:
+        """For a row or a chunk."""
+
+    @abstractmethod
+    def log_density_given(self, params: Params, predictors: Params, row: Any) -> Array:
+        """As `log_density`, without reading the coefficients."""
+
+
+class Reading(ABC):
+    """How a model that has been bound to one table reads others."""
+
+    @property
+    def response(self) -> str | None:
+        """What to call it in a summary."""
+        return None
+
+    @property
+    def levels(self) -> list[Any] | None:
+        """The labels that the response's codes stand for."""
+        return None
+
+    @property
+    def terms(self) -> dict[str, list[str]]:
+        """The names of each regressed slot's coefficients."""
+        return {}
+
+    @abstractmethod
+    def rows(self, table: Table) -> tuple[Any, np.ndarray | None]:
+        """The columns, and which rows have a response (None if all do)."""
+
+    @abstractmethod
+    def named(self, columns: Any) -> dict[Hashable, np.ndarray]:
+        """Those of the columns that any other model of the same rows would have too."""
+
+    def covariates(self, table: Table) -> Any:
+        """The columns, for a table that need not hold the response."""
+        return self.rows(table)[0]
+
+    def decode(self, drawn: np.ndarray) -> np.ndarray:
+        """Drawn responses, as the user would write them."""
+        return drawn
+
+
 @dataclass(frozen=True)
 class Binding:
     likelihood: Likelihood
     data: Dataset  # the rows used
-    read: Callable[[Table], tuple[Any, np.ndarray | None]]  # new data's columns, and which rows are present
-    response: str | None  # what to call it in a summary
+    reading: Reading
     discrete: bool = False  # whether rows repeat enough to be worth merging
     start: Callable[[Dataset], Params] | None = None  # the model's own guess at the public values
 
@@ -123,7 +185,7 @@ class Request:
     """What the caller wants of a model."""
 
     counts: np.ndarray | None
-    named: Sequence[str]  # the columns that the call uses for something other than the response
+    named: Sequence[Hashable]  # the columns that the call uses for something other than the response
     use_priors: bool
     fitting: bool  # whether to refuse data from which nothing can be estimated
 

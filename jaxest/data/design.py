@@ -1,0 +1,73 @@
+"""A regression's covariates as a matrix. What is learnt from the training rows is applied to new ones."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxest.data.table import Table, any_in_row, numeric, rows_kept
+from jaxest.errors import DataError, name_rows
+
+Columns = dict[Any, Any]
+
+
+class Design:
+    """Numeric columns, side by side. `FormulaDesign` does the same for a formula."""
+
+    def __init__(self, variables: Sequence[Hashable], has_intercept: bool) -> None:
+        self.variables, self.has_intercept = list(variables), has_intercept
+        self.names: list[str] | None = None  # of the matrix's columns, once the training rows have been read
+
+    def read(self, table: Table) -> Columns:
+        return {name: covariate(table, name) for name in self.variables}
+
+    def gaps(self, columns: Columns) -> dict[Hashable, np.ndarray]:
+        """For each column with missing cells, the rows that have them."""
+        return {name: rows for name, values in columns.items() if (rows := _missing_rows(name, values)) is not None}
+
+    def matrix(self, columns: Columns, kept: np.ndarray | None, n_rows: int) -> np.ndarray:
+        """The rows in `kept`, with no column for the intercept."""
+        parts = [rows_kept(columns[name], kept) for name in self.variables]
+        names = [
+            str(name) if part.ndim == 1 else f"{name}[{j}]"
+            for name, part in zip(self.variables, parts, strict=True)
+            for j in range(part[:1].size if len(part) else 0)
+        ]
+        if self.names is not None and len(names) != len(self.names):
+            raise DataError(f"The model was fitted to {len(self.names)} covariates, but these data give {len(names)}.")
+        self.names = self.names or names
+        return side_by_side(parts, n_rows)
+
+
+def covariate(table: Table, name: Hashable) -> np.ndarray:
+    column = table.column(name)
+    try:
+        values = numeric(column, f"Column {name!r}")
+    except DataError as error:
+        raise DataError(f"{error} If it holds labels, name it in a formula, as in jx.Linear('C({name})').") from None
+    if values.ndim > 2:
+        raise DataError(f"Column {name!r} has shape {values.shape}, but a covariate has one or two axes.")
+    return values
+
+
+def side_by_side(parts: list[np.ndarray], n_rows: int) -> np.ndarray:
+    if len(parts) < 2:
+        return parts[0].reshape(n_rows, -1) if parts else np.zeros((n_rows, 0))
+    # Column by column, so that each copy is contiguous.
+    matrix = np.empty((sum(part[0].size for part in parts), n_rows))
+    return np.concatenate([part.reshape(n_rows, -1).T for part in parts], out=matrix).T
+
+
+def _missing_rows(name: Hashable, values: Any) -> np.ndarray | None:
+    if not isinstance(values, np.ndarray):
+        rows = values.isna()
+    else:
+        with np.errstate(all="ignore"):
+            if values.dtype.kind != "f" or np.isfinite(values.sum()):
+                return None
+        if (infinite := any_in_row(np.isinf(values))).any():
+            raise DataError(
+                f"Column {name!r} is infinite in {name_rows(infinite)}. Remove those rows, or mark them missing with NaN."
+            )
+        rows = any_in_row(np.isnan(values))
+    return rows if rows.any() else None

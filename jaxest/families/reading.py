@@ -1,0 +1,108 @@
+"""A family's rows in full: what its reader gives, with the covariates of its regressions."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.data.design import Columns, Design
+from jaxest.data.formula import FormulaDesign
+from jaxest.data.rows import Whole
+from jaxest.data.table import Table, quoted
+from jaxest.errors import DataError, FitWarning, outside_the_package
+from jaxest.models.likelihood import Reading
+from jaxest.numerics.trees import Params
+
+if TYPE_CHECKING:
+    from jaxest.families.family import Family
+
+
+class FamilyReading(Reading):
+    def __init__(self, family: "Family", table: Table, named: Sequence[Hashable]) -> None:
+        self.designs: dict[str, Design] = {}  # by their keys in a row
+        self.keys: dict[str, str] = {}  # of each slot's covariates; slots with the same terms share them
+        same: dict[Hashable, str] = {}
+        for slot, linear in family.regressed.items():
+            is_implied = slot in family.has_own_intercept
+            self.keys[slot] = key = same.setdefault((linear.terms, linear.intercept, is_implied), f"x {slot}")
+            if isinstance(linear.terms, str):
+                self.designs[key] = FormulaDesign(linear.terms, linear.intercept, is_implied, table.columns or ())
+            else:
+                self.designs[key] = Design(linear.terms, linear.intercept and not is_implied)
+            if linear.offset is not None:
+                table.numbers(linear.offset)
+                self.designs[f"offset {slot}"] = Design([linear.offset], False)
+        variables = [name for design in self.designs.values() for name in design.variables]
+        for name in variables:
+            table.column(name)
+        self.reader = family.reader(table, [*named, *variables])
+
+    @property
+    def response(self) -> str | None:
+        return self.reader.response.label if self.reader.response.names else None
+
+    @property
+    def levels(self) -> list[Any] | None:
+        return self.reader.levels
+
+    @property
+    def terms(self) -> dict[str, list[str]]:
+        designs = {slot: self.designs[key] for slot, key in self.keys.items()}
+        return {slot: ["Intercept"] * d.has_intercept + list(d.names or ()) for slot, d in designs.items()}
+
+    def training_rows(self, table: Table, counts: np.ndarray | None) -> Dataset:
+        row, present = self.reader(table)
+        columns, gaps = self._variables(table)
+        if gaps:
+            is_complete = ~np.any(list(gaps.values()), axis=0)
+            left_out = ~is_complete & (True if present is None else present) & (True if counts is None else counts > 0)
+            if count := int(left_out.sum()):
+                warnings.warn(
+                    f"{count:,} row{'s' * (count > 1)} with a missing value in {quoted(gaps)} "
+                    f"{'were' if count > 1 else 'was'} left out.",
+                    FitWarning,
+                    stacklevel=outside_the_package(),
+                )
+            present = is_complete if present is None else present & is_complete
+        data = Dataset(row, counts).keep(present)
+        if len(data) == 0:
+            lacking = f"a value of {self.reader.response.label}" + (f" or of {quoted(gaps)}" if gaps else "")
+            raise DataError(f"The data are empty: every row is missing {lacking}, or has count 0.")
+        return Dataset(data.columns | self._matrices(columns, data.kept, len(data)), data.counts, data.kept)
+
+    def rows(self, table: Table) -> tuple[Params, np.ndarray | None]:
+        row, present = self.reader(table)
+        return row | self._new_covariates(table), present
+
+    def covariates(self, table: Table) -> Params:
+        numbered = {"number": Whole(np.arange(table.n_rows))}  # so that there is a column, whatever the model
+        return numbered | self.reader.covariates(table, None) | self._new_covariates(table)
+
+    def decode(self, drawn: np.ndarray) -> np.ndarray:
+        return self.reader.decode(drawn)
+
+    def named(self, columns: Any) -> dict[Hashable, np.ndarray]:
+        return {"the response": columns["y"]}
+
+    def _variables(self, table: Table) -> tuple[dict[str, Columns], dict[Hashable, np.ndarray]]:
+        """The columns of each design, and the gaps in them."""
+        columns = {key: design.read(table) for key, design in self.designs.items()}
+        return columns, {name: rows for key, d in self.designs.items() for name, rows in d.gaps(columns[key]).items()}
+
+    def _matrices(self, columns: dict[str, Columns], kept: np.ndarray | None, n_rows: int) -> Params:
+        matrices = {key: design.matrix(columns[key], kept, n_rows) for key, design in self.designs.items()}
+        return {key: matrix[:, 0] if key.startswith("offset") else matrix for key, matrix in matrices.items()}
+
+    def _new_covariates(self, table: Table) -> Params:
+        """A row with a missing covariate gets NaN."""
+        columns, gaps = self._variables(table)
+        if not gaps:
+            return self._matrices(columns, None, table.n_rows)
+        kept = ~np.any(list(gaps.values()), axis=0)
+        shapes = {key: () if key.startswith("offset") else (len(d.names or ()),) for key, d in self.designs.items()}
+        spread = {key: np.full((table.n_rows, *shape), np.nan) for key, shape in shapes.items()}
+        for key, matrix in self._matrices(columns, kept, int(kept.sum())).items() if kept.any() else ():
+            spread[key][kept] = matrix
+        return spread

@@ -1,0 +1,190 @@
+"""A family with slots that depend on covariates: its coefficients, its likelihood and its start."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.data.dataset import GLANCE, Dataset
+from jaxest.errors import ModelError
+from jaxest.families.likelihood import FamilyLikelihood
+from jaxest.models.coefficients import CoefficientPrior, Coefficients
+from jaxest.models.constraints import Bounded, Constraint, Simplex
+from jaxest.models.likelihood import LinearLikelihood
+from jaxest.models.linear import Linear
+from jaxest.models.links import LINKS
+from jaxest.models.parameters import Parameter
+from jaxest.numerics.trees import Array, Params, pytree, static
+
+if TYPE_CHECKING:
+    from jaxest.families.family import Family
+
+FAR_FROM_ZERO = 10.0  # standard deviations; a covariate nearer than this is not centred
+
+
+@pytree
+class Regressor:
+    """How one slot follows from its coefficients."""
+
+    limits: tuple[Array, Array] | None  # the slot's range, where the link does not keep to it
+    link: str = static()
+    key: str = static()  # of its covariates in a row
+
+
+@pytree
+class RegressionLikelihood(FamilyLikelihood, LinearLikelihood):
+    regressors: dict[str, Regressor]
+
+    @property
+    def regressed(self) -> list[str]:
+        return [name for name in self.space.free if name in self.regressors]
+
+    def width(self, lanes: int = 1) -> int:
+        return sum(len(self.coefficients(slot).center) for slot in self.regressed) + super().width(lanes)
+
+    def coefficients(self, slot: str) -> Coefficients:
+        return cast(Coefficients, self.space.constraints[slot])
+
+    def covariates(self, slot: str, row: Any) -> Array:
+        return self.coefficients(slot).covariates(row[self.regressors[slot].key])
+
+    def predictors(self, params: Params, row: Any) -> Params:
+        return {
+            slot: (self.coefficients(slot).predictor(params[slot], row[r.key]).T + row.get(f"offset {slot}", 0.0)).T
+            for slot, r in self.regressors.items()
+        }
+
+    def log_density_given(self, params: Params, predictors: Params, row: Any) -> Array:
+        slots = params | self._through_links(predictors)
+        value = self.family.log_density(slots, row)
+        for slot, regressor in self.regressors.items():
+            if regressor.limits is not None:
+                is_allowed = jnp.all((slots[slot] > regressor.limits[0]) & (slots[slot] < regressor.limits[1]))
+                value = jnp.where(is_allowed | jnp.isnan(slots[slot]).any(), value, -jnp.inf)
+        return value
+
+    def log_density(self, params: Params, row: Any) -> Array:
+        return self.log_density_given(params, self.predictors(params, row), row)
+
+    def log_densities(self, params: Params, chunk: Any) -> Array:
+        return jax.vmap(self.log_density_given, (None, 0, 0))(params, self.predictors(params, chunk), chunk)
+
+    def slots_at(self, params: Params, row: Any) -> Params:
+        return params | self._through_links(self.predictors(params, row))
+
+    def _through_links(self, predictors: Params) -> Params:
+        forms = {slot: LINKS[self.regressors[slot].link].forms(eta) for slot, eta in predictors.items()}
+        return {prefix + slot: value for slot in forms for prefix, value in forms[slot].items()}
+
+
+def regress(
+    slot: str, linear: Linear, own: Constraint, key: str, x: np.ndarray, has_intercept: bool, use_priors: bool
+) -> tuple[Parameter, Regressor]:
+    """The coefficients that take the place of a slot with constraint `own`. `x` is a glance at the covariates."""
+    link = _choose_link(slot, linear.link, own)
+    outputs = (own.size,) if own.shape else ()
+    if not x.shape[1] + has_intercept:
+        raise ModelError(f"The regression of `{slot}` has no terms and no intercept.")
+    origin, unit = (np.broadcast_to(v, outputs)[..., None] for v in _predictor_scale(link, own))
+    mean, sd = x.mean(axis=0), x.std(axis=0) * (np.ptp(x, axis=0) > 0)
+    intercept = Bounded((*outputs, int(has_intercept)), center=origin, unit=unit)
+    priors = (linear.intercept_prior, linear.prior) if use_priors else (None, None)
+    intercept = intercept.within(*priors[0].span()) if priors[0] else intercept
+    # A bound on the intercept, or a corner in its prior, is about the intercept at 0.
+    may_centre = has_intercept and not intercept.logarithmic().any() and not (priors[0] and priors[0].corner())
+    center = np.where(may_centre & (sd > 0) & (np.abs(mean) > FAR_FROM_ZERO * sd), mean, 0.0)
+    size = np.hypot(sd, mean - center)
+    slopes = Bounded((*outputs, x.shape[1]), unit=unit / np.where(size > 0, size, 1.0))
+    if priors[1]:
+        priors[1].check_as_prior(f"{slot}'s slopes", slopes.shape)
+        slopes = slopes.within(*priors[1].span())
+    coefficients = Coefficients(intercept, slopes, center)
+    (least, most), (low, high) = LINKS[link].span, own.bounds
+    limits = None if np.all(low <= least) and np.all(most <= high) else (low, high)
+    prior = CoefficientPrior(*priors, coefficients) if any(priors) else None
+    return Parameter(coefficients, prior), Regressor(limits, link, key)
+
+
+def start_regression(family: "Family", model: RegressionLikelihood, data: Dataset) -> Params:
+    """Least squares for a location, and for other slots the one value that suits all rows."""
+    data = data.glance(max(GLANCE, 4 * model.space.size))
+    rows, location = data.columns, family.location_slot
+    fitted = None
+    if location in model.regressors and model.regressors[location].link == "identity":
+        fitted, residuals = _least_squares(model, location, data, (rows["y"].T - rows.get(f"offset {location}", 0.0)).T)
+        data = replace(data, columns=rows | {"y": residuals})
+    start = dict(family.start(data, family.fixed))
+    ends = family.end_points(float(rows["y"].min()), float(rows["y"].max()))
+    for slot, regressor in model.regressors.items():
+        layout = model.coefficients(slot)
+        with np.errstate(all="ignore"):
+            eta = LINKS[regressor.link].predictor(
+                _inside(start.get(slot, 0.0), regressor, slot in ends and ends[slot], rows["y"])
+            )
+        eta = np.broadcast_to(np.nan_to_num(eta, posinf=10.0, neginf=-10.0), layout.shape[:-1])
+        if slot == location and fitted is not None and layout.first_slope:
+            fitted[..., 0] += eta
+        elif slot in family.has_own_intercept:
+            start[slot] = np.zeros(layout.shape)
+            continue
+        target = np.add.outer(-rows.get(f"offset {slot}", np.zeros(len(data))), eta)
+        if slot == location and fitted is not None:
+            start[slot] = fitted
+        elif layout.first_slope and f"offset {slot}" not in rows:
+            start[slot] = np.concatenate([eta[..., None], np.zeros(layout.slopes.shape)], axis=-1)
+        else:
+            start[slot] = _least_squares(model, slot, data, target)[0]
+    return start
+
+
+def _least_squares(
+    model: RegressionLikelihood, slot: str, data: Dataset, target: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Public coefficients, and residuals."""
+    layout = model.coefficients(slot)
+    x = np.column_stack(
+        [np.ones((len(data), layout.first_slope)), data.columns[model.regressors[slot].key] - layout.center]
+    )
+    weighted = x.T * data.weights
+    gram = weighted @ x
+    scale = np.sqrt(np.diag(gram)) + 1e-300
+    # A trace of ridge picks the shortest solution where columns are collinear.
+    gram = gram / scale / scale[:, None] + 1e-12 * len(gram) * np.eye(len(gram))
+    origin = target.mean(axis=0) * layout.first_slope
+    coefficients = np.linalg.solve(gram, ((weighted @ (target - origin)).T / scale).T).T / scale
+    residuals = target - origin - x @ coefficients.T
+    coefficients[..., : layout.first_slope] += (origin - coefficients[..., layout.first_slope :] @ layout.center)[
+        ..., None
+    ]
+    return coefficients, residuals
+
+
+def _inside(value: Array, regressor: Regressor, end: Any, y: np.ndarray) -> np.ndarray:
+    """A slot's value, moved off any edge: of the link's range, or of the data for an end point."""
+    value = np.asarray(value, float)
+    if end:
+        return value + (np.ptp(y) or 1.0) * (1 if np.isinf(end[1]) else -1)
+    return np.clip(value, 1e-6, 1 - 1e-6) if LINKS[regressor.link].span == (0, 1) else value
+
+
+def _choose_link(slot: str, asked: str | None, own: Constraint) -> str:
+    if isinstance(own, Simplex):
+        if asked not in (None, "softmax", "logit"):
+            raise ModelError(f"`{slot}` takes only the softmax link, but was given {asked!r}.")
+        return "softmax"
+    if not isinstance(own, Bounded):
+        raise ModelError(f"`{slot}` cannot be regressed: it must be {own.requirement}.")
+    if asked == "softmax":
+        raise ModelError(f"The softmax link is for a vector of probabilities, which `{slot}` is not.")
+    return asked or ("identity" if own.low is None else "log" if own.high is None else "logit")
+
+
+def _predictor_scale(link: str, own: Any) -> tuple[Array, Array]:
+    """A typical predictor, and a moderate change in it."""
+    if link == "identity":
+        return own.center, own.unit
+    if link == "inverse":
+        return 0.0, 1 / np.hypot(own.center, own.unit)
+    return np.log(np.hypot(own.center, own.unit)) if link == "log" else 0.0, 1.0
