@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from jaxest.data.table import Table
-from jaxest.errors import DataError, ModelError, name_rows
+from jaxest.errors import DataError, ModelError
 from jaxest.families.binomial import Binomial
+from jaxest.families.labels import LabelReader, checked_levels, decode, encode, ordered_levels
 from jaxest.families.reader import Reader
 from jaxest.numerics.trees import Array, Params
 
@@ -36,10 +37,10 @@ class Bernoulli(Binomial):
     support_text = "0 or 1 (for other labels, give `levels=[failure, success]`)"
 
     def __init__(self, p: Any = None, *, levels: Sequence[Any] | None = None, y: Any = None) -> None:
-        if levels is not None and (isinstance(levels, str | set) or len(levels) != 2 or len(set(levels)) != 2):
-            raise ModelError(f"`levels` must be two different labels, failure then success; got {levels!r}.")
         super().__init__(p, 1, y=y)
-        self.levels = None if levels is None else list(levels)
+        self.levels = checked_levels(levels)
+        if self.levels and len(self.levels) != 2:
+            raise ModelError(f"`levels` must be two different labels, failure then success; got {levels!r}.")
 
     def log_base(self, rows: Params) -> Array:
         return 0.0
@@ -48,43 +49,23 @@ class Bernoulli(Binomial):
         return jax.random.bernoulli(key, params["p"]).astype(int)
 
     def encode(self, x: Any) -> np.ndarray:
-        return super().encode(x) if self.levels is None else _codes(_cells(x), self.levels, "`x`")
+        return super().encode(x) if self.levels is None else encode(x, self.levels, "`x`").astype(float)
+
+    def sample(self, n: int, *, seed: int) -> np.ndarray:
+        return decode(super().sample(n, seed=seed), self.levels or [0, 1])
 
     def reader(self, table: Table, named: Sequence[str]) -> Reader:
-        reader = LabelReader.of(self, table, named)
-        dtype = getattr(next(iter(reader.response.columns(table).values())), "dtype", None)
-        reader.levels = self.levels or _ordered_levels(dtype)
-        return reader
+        reader = _NumberReader.of(self, table, named)
+        levels = self.levels or ordered_levels(next(iter(reader.response.columns(table).values())))
+        return LabelReader(self, reader.response, levels=levels) if levels and len(levels) == 2 else reader
 
     def _settings_shown(self) -> list[str]:
         return [] if self.levels is None else [f"levels={self.levels!r}"]
 
 
-class LabelReader(Reader):
+class _NumberReader(Reader):
     def values(self, table: Table) -> np.ndarray:
-        if self.levels is None:
-            try:
-                return super().values(table)
-            except DataError as error:
-                raise DataError(f"{error} For labels, give Bernoulli `levels=[failure, success]`.") from None
-        cells = np.column_stack([_cells(column) for column in self.response.columns(table).values()])
-        return _codes(cells, self.levels, self.response.label)
-
-
-def _cells(labels: Any) -> np.ndarray:
-    return np.ma.asarray(labels, dtype=object).filled(np.nan)
-
-
-def _codes(cells: np.ndarray, levels: list[Any], where: str) -> np.ndarray:
-    import pandas as pd
-
-    codes = pd.Index(levels, dtype=object).get_indexer(cells.ravel()).reshape(cells.shape)
-    if (unknown := (codes < 0) & ~pd.isna(cells)).any():
-        raise DataError(f"Found {cells[unknown][0]!r} in {name_rows(unknown)} of {where}, but the levels are {levels}.")
-    return np.where(codes < 0, np.nan, codes)
-
-
-def _ordered_levels(dtype: Any) -> list[Any] | None:
-    """The two levels of a pandas ordered categorical or a polars Enum."""
-    is_ordered = getattr(dtype, "ordered", type(dtype).__name__ == "Enum")
-    return list(dtype.categories) if is_ordered and len(dtype.categories) == 2 else None
+        try:
+            return super().values(table)
+        except DataError as error:
+            raise DataError(f"{error} For labels, give Bernoulli `levels=[failure, success]`.") from None

@@ -1,0 +1,89 @@
+"""Responses that are labels. Formulas see each one as its position among the levels, or NaN if it is missing."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxest.data.table import Table, any_in_row, quoted
+from jaxest.errors import DataError, ModelError, name_rows
+from jaxest.families.reader import Reader
+
+
+class LabelReader(Reader):
+    levels: list[Any]
+
+    def values(self, table: Table) -> np.ndarray:
+        parts = [encode(column, self.levels, self.response.label) for column in self.response.columns(table).values()]
+        return np.column_stack([part.reshape(table.n_rows, -1) for part in parts])
+
+    def decode(self, drawn: np.ndarray) -> np.ndarray:
+        return decode(drawn, self.levels)
+
+
+def checked_levels(levels: Any) -> list[Any] | None:
+    """A user's `levels=`, as a list of plain Python values."""
+    if levels is None:
+        return None
+    import pandas as pd
+
+    if isinstance(levels, Iterable) and not isinstance(levels, str | bytes | set | frozenset):
+        listed = list(levels)
+        if len(listed) > 1 and all(pd.api.types.is_scalar(v) or isinstance(v, pd.Interval) for v in listed):
+            listed = pd.Index(listed).tolist()
+            if len(set(listed)) == len(listed) and not any(map(pd.isna, listed)):
+                return listed
+    raise ModelError(f"`levels` must be a list of two or more different labels, none missing; got {levels!r}.")
+
+
+def ordered_levels(column: Any) -> list[Any] | None:
+    """All the levels of a pandas ordered categorical or a polars Enum, whether or not they occur."""
+    dtype = getattr(column, "dtype", None)
+    is_ordered = getattr(dtype, "ordered", type(dtype).__name__ == "Enum")
+    return list(dtype.categories) if dtype is not None and is_ordered else None
+
+
+def seen_levels(column: Any, where: str) -> list[Any]:
+    """The labels that occur: sorted, or in a pandas categorical's own order."""
+    levels = _factorise(column, where)[1]
+    # A missing cell turns a column of integers into floats.
+    return [int(v) for v in levels] if all(isinstance(v, float) and v.is_integer() for v in levels) else levels
+
+
+def are_numbers(levels: list[Any]) -> bool:
+    return all(isinstance(level, numbers.Real) for level in levels)
+
+
+def encode(labels: Any, levels: list[Any], where: str) -> np.ndarray:
+    """Small integers shaped like `labels`, or floats if any is missing."""
+    found, distinct = _factorise(labels, where)
+    positions = {level: i for i, level in enumerate(levels)}
+    if unknown := [i for i, label in enumerate(distinct) if label not in positions]:
+        rows = any_in_row(np.atleast_1d(found == unknown[0]))
+        raise DataError(
+            f"Found {distinct[unknown[0]]!r} in {name_rows(rows)} of {where}, but the levels are {quoted(levels)}."
+        )
+    codes = np.array([positions[label] for label in distinct], np.min_scalar_type(len(levels)))
+    return np.asarray((np.append(codes.astype(float), np.nan) if (found < 0).any() else codes)[found])
+
+
+def decode(codes: Any, levels: list[Any]) -> np.ndarray:
+    is_uniform = are_numbers(levels) or all(isinstance(level, str) for level in levels)
+    return np.array(levels, None if is_uniform else object)[np.asarray(codes, int)]
+
+
+def _factorise(labels: Any, where: str) -> tuple[np.ndarray, list[Any]]:
+    """The distinct labels, and each cell's position among them, which is -1 where it is missing."""
+    import pandas as pd
+
+    if isinstance(labels, np.ma.MaskedArray):
+        labels = labels.astype(object).filled(np.nan)
+    elif not isinstance(labels, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        # NumPy would turn a list's numbers and NaN into text if it also holds text.
+        labels = np.asarray(labels, None if hasattr(labels, "__array__") else object)
+    try:
+        found, distinct = pd.factorize(labels.ravel() if isinstance(labels, np.ndarray) else labels, sort=True)
+    except TypeError:
+        raise DataError(f"Each row of {where} must hold one label, such as a string or a number.") from None
+    return found.reshape(labels.shape), [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
