@@ -1,0 +1,89 @@
+"""The uniform distribution."""
+
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.errors import ModelError
+from jaxest.families.family import Family
+from jaxest.families.location_scale import shape_of
+from jaxest.models.constraints import Bounded, Constraint
+from jaxest.numerics.elementary import both_tails
+from jaxest.numerics.trees import Array, Params
+
+
+class Uniform(Family):
+    """The uniform distribution, with both ends included.
+
+    An estimated end is the least or the greatest datum, so the fit has status "boundary" and no
+    standard error. As a prior it confines a parameter to its range.
+
+    Parameters
+    ----------
+    low, high : number, array, family or Linear, optional
+        The ends: estimated if left out, fixed if a number, given a prior if a family, regressed if a `Linear`.
+    y : str, optional
+        The response's column.
+
+    Examples
+    --------
+    >>> import jaxest as jx
+    >>> print(jx.Uniform(2, 6).cdf(3))
+    0.25
+    """
+
+    def __init__(self, low: Any = None, high: Any = None, *, y: Any = None) -> None:
+        super().__init__({"low": low, "high": high}, y)
+        if all(isinstance(end, np.ndarray) for end in self.given.values()):
+            self.batch_shape()
+            if np.any(self.fixed["low"] >= self.fixed["high"]):
+                raise ModelError(f"Uniform's `low` must be below its `high`, but got {self}.")
+
+    def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
+        return {slot: Bounded(center=center[0], unit=unit[0]) for slot in self.slots}
+
+    def end_points(self, least: float, most: float) -> dict[str, tuple[float, float]]:
+        return {"low": (-np.inf, least), "high": (most, np.inf)}
+
+    def span(self) -> tuple[Array, Array]:
+        return self.fixed.get("low", -np.inf), self.fixed.get("high", np.inf)
+
+    def log_density(self, params: Params, row: Params) -> Array:
+        y, low, high = row["y"], params["low"], params["high"]
+        is_outside = (y < low) | (y > high) | (high <= low)
+        return jnp.where(jnp.isnan(y), y, jnp.where(is_outside, -jnp.inf, -_log_length(high - low)))
+
+    def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
+        below, above = row["y"] - params["low"], params["high"] - row["y"]
+        nearer = jnp.where(below < above, below, above)
+        log_share = _log_length(nearer) - _log_length(params["high"] - params["low"])
+        return both_tails(jnp.where(nearer <= 0, -jnp.inf, log_share), below < above)
+
+    def draw(self, params: Params, key: Array, row: Params) -> Array:
+        return jax.random.uniform(key, shape_of(params), float, params["low"], params["high"])
+
+    def expected(self, params: Params, row: Params) -> Array:
+        return (params["low"] + params["high"]) / 2
+
+    def start(self, data: Dataset, fixed: Params) -> Params:
+        return dict(zip(self.slots, self.extremes(data.columns), strict=True))
+
+    def can_collapse(self, free: Collection[str]) -> bool:
+        return "low" in free and "high" in free
+
+    def scipy(self, params: Params) -> Any:
+        from scipy import stats
+
+        return stats.uniform(params["low"], params["high"] - params["low"])
+
+    def mode_of(self, params: Params) -> Array:
+        raise ModelError(f"{self} has no single mode.")
+
+
+def _log_length(length: Array) -> Array:
+    """0 where the length is not positive, for the caller to replace."""
+    return jnp.log(jnp.where(length <= 0, 1.0, length))
