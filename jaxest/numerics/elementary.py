@@ -1,5 +1,7 @@
 """Elementary functions in forms whose first two derivatives stay finite and accurate."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -8,6 +10,14 @@ from jaxest.numerics.trees import Array
 
 LOG_TWO = float(np.log(2))
 LARGEST_EXPONENT = 600.0  # leaves room below overflow for the factors that derivatives bring
+
+
+def polynomial(x: Array, coefficients: Sequence[float] | np.ndarray) -> Array:
+    """The constant comes first. Unlike `jnp.polyval` it traces to no loop, so XLA fuses it."""
+    value = float(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + float(coefficient)
+    return value
 
 
 def exp_or_infinity(x: Array) -> Array:
