@@ -28,6 +28,8 @@ class MultivariateNormal(Gaussian):
         if a family.
     structure : {"full", "diag", "spherical"}
         The form of the covariance. It is given and reported as a full matrix in every case.
+    prior : NormalInverseWishart, optional
+        A joint prior on both slots.
     y : list of str, optional
         The response's columns.
 

@@ -23,6 +23,8 @@ class Normal(Gaussian):
     loc, scale : number, array or family, optional
         The mean and the standard deviation: estimated if left out, fixed if a number, given a prior
         if a family.
+    prior : NormalInverseGamma, optional
+        A joint prior on both slots.
     y : str, optional
         The response's column.
 

@@ -1,0 +1,71 @@
+"""The categorical distribution."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.families.formulas import log_of
+from jaxest.families.labelled import Labelled, pick
+from jaxest.families.summed import Settle, SummedFamily
+from jaxest.models.constraints import Constraint, Simplex
+from jaxest.numerics.special import LOG_ZERO
+from jaxest.numerics.trees import Array, Params
+
+
+class Counted(SummedFamily):
+    """The one slot is `probs`, and the statistics are the count of each level."""
+
+    is_discrete = True
+    slot_axes: ClassVar[dict[str, int]] = {"probs": 1}
+
+    def n_statistics(self, d: int) -> int:
+        return 1 + d
+
+    def natural(self, params: Params, origin: Array) -> Array:
+        return jnp.concatenate([jnp.zeros(1), jnp.maximum(log_of(params, "probs"), LOG_ZERO)])
+
+    def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
+        return {"probs": settle("probs", means[:, 1:], lambda counts: counts / counts.sum(axis=-1, keepdims=True))}
+
+
+class Categorical(Labelled, Counted):
+    """One of several labels, in no particular order.
+
+    Parameters
+    ----------
+    probs : array, family or Linear, optional
+        Each level's probability: estimated if left out, fixed if an array, given a prior if a `Dirichlet`.
+        `Linear` gives multinomial regression, with a row of coefficients for each level after the first.
+    levels : list of labels, optional
+        By default those of an ordered categorical, or else the labels that occur, sorted. Without data
+        they are 0, 1, 2 and so on. A level that never occurs gets probability 0.
+    y : str, optional
+        The response's column.
+
+    Examples
+    --------
+    >>> import jaxest as jx
+    >>> print(jx.Categorical([0.2, 0.5, 0.3], levels=["bus", "car", "train"]).mode)
+    car
+    """
+
+    vector_slot = "probs"
+
+    def __init__(self, probs: Any = None, *, levels: Any = None, y: Any = None) -> None:
+        super().__init__({"probs": probs}, levels, y)
+
+    def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
+        return {"probs": Simplex(self.vector_shape(center))}
+
+    def log_density(self, params: Params, row: Params) -> Array:
+        return pick(log_of(params, "probs"), row["y"])
+
+    def expected(self, params: Params, row: Params) -> Array:
+        return params["probs"]
+
+    def features(self, rows: Params) -> Array:
+        return 1.0 * (rows["y"][..., None] == np.arange(self.n_levels))
+
+    def statistics(self, rows: Params, origin: Array) -> Array:
+        return jnp.concatenate([jnp.ones_like(rows["y"])[None], self.features(rows).T])
