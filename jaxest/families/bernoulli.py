@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.table import Table
 from jaxest.errors import DataError, ModelError
 from jaxest.families.binomial import Binomial
 from jaxest.families.labels import LabelReader, checked_levels, decode, encode, ordered_levels
+from jaxest.families.formulas import log_complement, log_of
 from jaxest.families.reader import Reader
 from jaxest.numerics.trees import Array, Params
 
@@ -41,6 +43,10 @@ class Bernoulli(Binomial):
         self.levels = checked_levels(levels)
         if self.levels and len(self.levels) != 2:
             raise ModelError(f"`levels` must be two different labels, failure then success; got {levels!r}.")
+
+    def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
+        is_success = row["y"] == 1
+        return log_complement(params, "p", is_success), jnp.where(is_success, -jnp.inf, log_of(params, "p"))
 
     def log_base(self, rows: Params) -> Array:
         return 0.0

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import xlog1py, xlogy
 
 from jaxest.errors import ModelError
 from jaxest.families.summed import Settle, SummedFamily
 from jaxest.models.constraints import Bounded, Constraint
-from jaxest.numerics.special import log_beta
+from jaxest.numerics.incomplete import log_beta_tails
+from jaxest.numerics.special import log_beta, log_beta_kernel, log_density_at_zero
 from jaxest.numerics.trees import Array, Params
 
 
@@ -48,7 +48,16 @@ class Beta(SummedFamily):
 
     def log_density(self, params: Params, row: Params) -> Array:
         a, b = _shapes(params)
-        return xlogy(a - 1, row["y"]) + xlog1py(b - 1, -row["y"]) - log_beta(a, b)
+        is_zero, is_end = row["y"] == 0, (row["y"] == 0) | (row["y"] == 1)
+        y = jnp.where(is_end, 0.5, row["y"])
+        log_y, log_rest = jnp.log(y), jnp.log1p(-y)
+        value = log_beta_kernel(a, b, y, 1 - y, log_y, log_rest) - log_y - log_rest
+        # Where one shape is 1, the density at its end is the other shape.
+        return jnp.where(is_end, log_density_at_zero(jnp.where(is_zero, a, b), jnp.log(a * b)), value)
+
+    def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
+        y = row["y"]
+        return log_beta_tails(*_shapes(params), y, 1 - y, jnp.log(y), jnp.log1p(-y))
 
     def draw(self, params: Params, key: Array, row: Params) -> Array:
         # With small shapes a draw can round to 0 or 1, which is outside the support.
@@ -97,4 +106,6 @@ class Beta(SummedFamily):
 def _shapes(params: Params) -> tuple[Array, Array]:
     if "a" in params:
         return params["a"], params["b"]
-    return params["mean"] * params["precision"], (1 - params["mean"]) * params["precision"]
+    # A link knows 1 less the mean where the mean itself has rounded to 1.
+    rest = jnp.exp(params["log 1-mean"]) if "log 1-mean" in params else 1 - params["mean"]
+    return params["mean"] * params["precision"], rest * params["precision"]

@@ -11,6 +11,7 @@ from jaxest.errors import ModelError
 from jaxest.families.formulas import is_whole, log_complement, log_of
 from jaxest.families.summed import Settle, SummedFamily
 from jaxest.models.constraints import Bounded, Constraint
+from jaxest.numerics.incomplete import log_beta_tails
 from jaxest.numerics.special import LOG_ZERO, log_choose
 from jaxest.numerics.trees import Array, Params
 
@@ -60,6 +61,14 @@ class Binomial(SummedFamily):
         wins = successes * log_of(params, "p", successes == 0)
         losses = failures * log_complement(params, "p", failures == 0)
         return wins + losses + self.log_base(row)
+
+    def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
+        failures = self.known(row, "trials") - row["y"]
+        is_all = failures == 0
+        log_p, log_q = log_of(params, "p"), log_complement(params, "p")
+        shapes = row["y"] + 1.0, jnp.where(is_all, 1.0, failures)
+        above, below = log_beta_tails(*shapes, params["p"], jnp.exp(log_q), log_p, log_q)
+        return jnp.where(is_all, 0.0, below), jnp.where(is_all, -jnp.inf, above)
 
     def log_base(self, rows: Params) -> Array:
         return log_choose(self.known(rows, "trials"), rows["y"])

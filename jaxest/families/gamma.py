@@ -51,7 +51,7 @@ class Gamma(GammaBased):
     shape, rate : number, array, family or Linear, optional
         Estimated if left out, fixed if a number, given a prior if a family.
     mean : number, array, family or Linear, optional
-        Giving it switches to the slots `mean` and `shape`.
+        Giving it switches to the slots `mean` and `shape`; `mean=None` does so and estimates it.
     y : str, optional
         The response's column.
 
@@ -62,10 +62,11 @@ class Gamma(GammaBased):
     0.5 0.5
     """
 
-    def __init__(self, shape: Any = None, rate: Any = None, *, mean: Any = None, y: Any = None) -> None:
-        if mean is not None and rate is not None:
+    def __init__(self, shape: Any = None, rate: Any = None, *, mean: Any = ..., y: Any = None) -> None:
+        if mean is not None and mean is not ... and rate is not None:
             raise ModelError("Gamma takes `rate` or `mean` beside `shape`, but not both.")
-        super().__init__({"shape": shape, "rate": rate} if mean is None else {"mean": mean, "shape": shape}, y)
+        in_mean_form = mean is not ... and rate is None
+        super().__init__({"mean": mean, "shape": shape} if in_mean_form else {"shape": shape, "rate": rate}, y)
 
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
         units = {"shape": 1.0, "rate": np.exp(-center[0]), "mean": np.exp(center[0])}

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import mpmath as mp
 import numpy as np
 from scipy import stats
 
 import jaxest as jx
 from family_cases import Case
+from jaxest.families.dirichlet import Dirichlet
 from jaxest.families.gamma import Gamma
 from jaxest.families.inverse_gamma import InverseGamma
 from jaxest.families.multivariate_t import MultivariateT
@@ -26,6 +29,16 @@ def student_t(y, df, loc, scale):
     return peak - (df + 1) / 2 * mp.log1p(((y - loc) / scale) ** 2 / df)
 
 
+def beta(y, a, b):
+    return (a - 1) * mp.log(y) + (b - 1) * mp.log1p(-y) - mp.loggamma(a) - mp.loggamma(b) + mp.loggamma(a + b)
+
+
+def dirichlet(params):
+    """scipy's wants rows on the last axis."""
+    peer = stats.dirichlet(params["concentration"])
+    return SimpleNamespace(rvs=peer.rvs, logpdf=lambda x: peer.logpdf(x.T))
+
+
 def at(names, *points):
     return [(y, dict(zip(names.split(), values, strict=True))) for y, *values in points]
 
@@ -33,7 +46,19 @@ def at(names, *points):
 CASES = {
     "Bernoulli": Case(jx.Bernoulli, {"p": 0.3}, lambda p: stats.bernoulli(p["p"])),
     "Binomial": Case(lambda **s: jx.Binomial(trials=12, **s), {"p": 0.3}, lambda p: stats.binom(12, p["p"])),
-    "Beta": Case(jx.Beta, {"a": 2.0, "b": 0.7}, lambda p: stats.beta(p["a"], p["b"])),
+    "Beta": Case(
+        jx.Beta,
+        {"a": 2.0, "b": 0.7},
+        lambda p: stats.beta(p["a"], p["b"]),
+        beta,
+        at("a b", (1e-200, 0.01, 3), (1 - 1e-15, 2, 1e-6), (0.25 + 1e-6, 1e10, 3e10), (1e-12, 2, 1e12), (0.5, 1e9, 1)),
+    ),
+    "Beta by its mean": Case(
+        lambda mean=None, precision=None: jx.Beta(mean=jx.Beta(1, 1) if mean is None else mean, precision=precision),
+        {"mean": 0.3, "precision": 9.0},
+        lambda p: stats.beta(p["mean"] * p["precision"], (1 - p["mean"]) * p["precision"]),
+    ),
+    "Dirichlet": Case(Dirichlet, {"concentration": np.array([0.6, 2.0, 5.0])}, dirichlet),
     "Poisson": Case(
         Poisson,
         {"rate": 6.5},
@@ -61,7 +86,7 @@ CASES = {
         {"shape": 0, "rate": -1},
     ),
     "Gamma by its mean": Case(
-        lambda mean=None, shape=None: Gamma(mean=jx.Normal(0, 1) if mean is None else mean, shape=shape),
+        lambda mean=None, shape=None: Gamma(mean=mean, shape=shape),
         {"mean": 3.0, "shape": 1.6},
         lambda p: stats.gamma(p["shape"], scale=p["mean"] / p["shape"]),
         lambda y, mean, shape: gamma(y, shape, shape / mean),
