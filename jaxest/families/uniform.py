@@ -12,7 +12,6 @@ from jaxest.errors import ModelError
 from jaxest.families.family import Family
 from jaxest.families.location_scale import shape_of
 from jaxest.models.constraints import Bounded, Constraint
-from jaxest.numerics.elementary import both_tails
 from jaxest.numerics.trees import Array, Params
 
 
@@ -55,13 +54,15 @@ class Uniform(Family):
     def log_density(self, params: Params, row: Params) -> Array:
         y, low, high = row["y"], params["low"], params["high"]
         is_outside = (y < low) | (y > high) | (high <= low)
-        return jnp.where(jnp.isnan(y), y, jnp.where(is_outside, -jnp.inf, -_log_length(high - low)))
+        inside = -jnp.log(jnp.where(high <= low, 1.0, high - low))
+        return jnp.where(is_outside, -jnp.inf, jnp.where(jnp.isnan(y), jnp.nan, inside))
 
     def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
         below, above = row["y"] - params["low"], params["high"] - row["y"]
-        nearer = jnp.where(below < above, below, above)
-        log_share = _log_length(nearer) - _log_length(params["high"] - params["low"])
-        return both_tails(jnp.where(nearer <= 0, -jnp.inf, log_share), below < above)
+        is_low, is_outside = below < above, (below <= 0) | (above <= 0)
+        share = jnp.where(is_outside, 0.5, jnp.where(is_low, below, above) / jnp.where(is_outside, 1.0, below + above))
+        smaller, larger = jnp.where(is_outside, -jnp.inf, jnp.log(share)), jnp.where(is_outside, 0.0, jnp.log1p(-share))
+        return jnp.where(is_low, smaller, larger), jnp.where(is_low, larger, smaller)
 
     def draw(self, params: Params, key: Array, row: Params) -> Array:
         return jax.random.uniform(key, shape_of(params), float, params["low"], params["high"])
@@ -82,8 +83,3 @@ class Uniform(Family):
 
     def mode_of(self, params: Params) -> Array:
         raise ModelError(f"{self} has no single mode.")
-
-
-def _log_length(length: Array) -> Array:
-    """0 where the length is not positive, for the caller to replace."""
-    return jnp.log(jnp.where(length <= 0, 1.0, length))

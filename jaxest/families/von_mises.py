@@ -91,10 +91,8 @@ class VonMises(SummedFamily):
             is_refused = jax.random.uniform(to_accept, shape) > (0.5 + fall) * jnp.exp(0.5 - fall)
             return key, jnp.where(is_pending, 2 * jnp.arctan(tangent), angle), is_pending & is_refused
 
-        state = jax.lax.while_loop(
-            lambda state: state[2].any(), attempt, (key, jnp.zeros(shape), jnp.ones(shape, bool))
-        )
-        return wrap(params["loc"] + state[1])
+        first = (key, jnp.zeros(shape), jnp.ones(shape, bool))
+        return wrap(params["loc"] + jax.lax.while_loop(lambda state: state[2].any(), attempt, first)[1])
 
     def expected(self, params: Params, row: Params) -> Array:
         return wrap(params["loc"])
