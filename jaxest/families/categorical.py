@@ -8,9 +8,28 @@ import numpy as np
 from jaxest.families.formulas import log_of
 from jaxest.families.labelled import Labelled, pick
 from jaxest.families.summed import Settle, SummedFamily
-from jaxest.models.constraints import Constraint, Simplex
+from jaxest.models.constraints import NEAR_THE_EDGE, Constraint, Simplex
 from jaxest.numerics.special import LOG_ZERO
-from jaxest.numerics.trees import Array, Params
+from jaxest.numerics.trees import Array, Params, pytree
+
+
+@pytree
+class PivotedSimplex(Simplex):
+    """Log ratios to the entry at `pivot`. Were that one to vanish, ratios to others that do would look like a ridge."""
+
+    pivot: Array
+
+    def constrain(self, theta: Array) -> Array:
+        return super().constrain(theta)[..., (np.arange(self.shape[-1]) - self.pivot - 1) % self.shape[-1]]
+
+    def unconstrain(self, value: Array) -> Array:
+        return super().unconstrain(value[..., (np.arange(self.shape[-1]) + self.pivot + 1) % self.shape[-1]])
+
+    def has_arrived(self, theta: np.ndarray, direction: np.ndarray) -> bool:
+        # In a mixture the pivot can vanish from a component, so rates are taken against the largest entry.
+        logs, rates = (np.pad(v.reshape(-1, self.shape[-1] - 1), [(0, 0), (0, 1)]) for v in (theta, direction))
+        is_moving = np.abs(rates - np.take_along_axis(rates, logs.argmax(axis=1, keepdims=True), 1)) > 0.01
+        return bool((logs < logs.max(axis=1, keepdims=True) - NEAR_THE_EDGE)[is_moving].all())
 
 
 class Counted(SummedFamily):
@@ -18,6 +37,9 @@ class Counted(SummedFamily):
 
     is_discrete = True
     slot_axes: ClassVar[dict[str, int]] = {"probs": 1}
+
+    def standardise(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return features.mean(axis=0), np.ones(features.shape[1])
 
     def n_statistics(self, d: int) -> int:
         return 1 + d
@@ -56,7 +78,7 @@ class Categorical(Labelled, Counted):
         super().__init__({"probs": probs}, levels, y)
 
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
-        return {"probs": Simplex(self.vector_shape(center))}
+        return {"probs": PivotedSimplex(self.vector_shape(center), center.argmax())}
 
     def log_density(self, params: Params, row: Params) -> Array:
         return pick(log_of(params, "probs"), row["y"])

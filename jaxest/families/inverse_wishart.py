@@ -13,7 +13,7 @@ from jaxest.models.covariance import Covariance
 from jaxest.models.parameters import as_numbers, checked_value
 from jaxest.numerics.linalg import cholesky, invert_lower
 from jaxest.numerics.precision import jit, require_x64
-from jaxest.numerics.special import LOG_ROOT_TWO_PI, stirling_error
+from jaxest.numerics.special import log_gamma_kernel
 from jaxest.numerics.trees import Array
 
 
@@ -109,14 +109,13 @@ def inverse_root(cov: Array) -> Array:
 def log_inverse_wishart(df: Array, scale: Array, inverse: Array) -> Array:
     """The log-density at a matrix, from its `inverse_root`.
 
-    Bartlett's factor has chi variables on its diagonal and normal ones below. Each chi density is taken
-    about its own mean, so that nothing of the size of `df` cancels.
+    Bartlett's factor has chi variables on its diagonal and normal ones below. In their densities
+    nothing of the size of `df` cancels.
     """
     d = scale.shape[-1]
     bartlett, lost = inverse @ cholesky(scale), np.arange(d) / 2
     gammas, shapes = jnp.diagonal(bartlett, axis1=-2, axis2=-1) ** 2 / 2, df / 2 - lost
-    ratios = gammas / shapes
-    own = shapes * (jnp.log(ratios) - (ratios - 1)) + 0.5 * jnp.log(shapes) - stirling_error(shapes) - LOG_ROOT_TWO_PI
+    own = log_gamma_kernel(shapes, gammas, jnp.log(gammas))
     jacobian = lost * jnp.log(gammas / np.pi) + (d + 1) * jnp.log(jnp.diagonal(inverse, axis1=-2, axis2=-1))
     return jnp.sum(own + jacobian, axis=-1) - 0.5 * jnp.sum(jnp.tril(bartlett, -1) ** 2, axis=(-2, -1))
 

@@ -125,6 +125,8 @@ class Labelled(Family):
     def _check_count(self, levels: list[Any], where: str) -> None:
         if not levels:
             raise DataError(f"The data are empty: every row is missing a value of {where}.")
+        if not self.levels and any(level in (np.inf, -np.inf) for level in levels):
+            raise DataError(f"There are infinite values in {where}. Remove them, or mark them missing with NaN.")
         if self.n_levels not in (0, len(levels)):
             raise DataError(
                 f"`{self.vector_slot}` is for {self.n_levels} levels, but found {len(levels)} in {where}: "

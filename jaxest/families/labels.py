@@ -78,7 +78,7 @@ def _factorise(labels: Any, where: str) -> tuple[np.ndarray, list[Any]]:
     import pandas as pd
 
     if isinstance(labels, np.ma.MaskedArray):
-        labels = labels.astype(object).filled(np.nan)
+        labels = np.ma.filled(labels.astype(object), np.nan)
     elif not isinstance(labels, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         # NumPy would turn a list's numbers and NaN into text if it also holds text.
         labels = np.asarray(labels, None if hasattr(labels, "__array__") else object)
@@ -86,4 +86,5 @@ def _factorise(labels: Any, where: str) -> tuple[np.ndarray, list[Any]]:
         found, distinct = pd.factorize(labels.ravel() if isinstance(labels, np.ndarray) else labels, sort=True)
     except TypeError:
         raise DataError(f"Each row of {where} must hold one label, such as a string or a number.") from None
+    distinct = pd.Index(distinct) if distinct.dtype.kind in "mM" else distinct  # NumPy would list them as integers
     return found.reshape(labels.shape), [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]

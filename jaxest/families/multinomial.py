@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxest.data.table import Table
 from jaxest.errors import DataError, ModelError
-from jaxest.families.categorical import Counted
+from jaxest.families.categorical import Counted, PivotedSimplex
 from jaxest.families.formulas import is_whole, log_of
 from jaxest.families.reader import Reader
-from jaxest.models.constraints import Constraint, Simplex
-from jaxest.numerics.special import LOG_ROOT_TWO_PI, stirling_error
+from jaxest.models.constraints import Constraint
+from jaxest.numerics.special import log_count, log_poisson_peak, poisson_deviance
 from jaxest.numerics.trees import Array, Params
 
 
@@ -26,7 +26,7 @@ class Multinomial(Counted):
         Each level's probability: estimated if left out, fixed if an array, given a prior if a `Dirichlet`.
         `Linear` gives multinomial regression, with a row of coefficients for each column after the first.
     trials : int or str, optional
-        Each row's total, or the column that holds it. Only draws without data need it. With it, a fit
+        Each row's total, or the column that holds it. A fit does not need it. With it, a fit
         predicts counts; without it, probabilities.
     y : list of str, optional
         The response's columns.
@@ -55,7 +55,7 @@ class Multinomial(Counted):
         return bool(self.option)
 
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
-        return {"probs": Simplex((len(center),))}
+        return {"probs": PivotedSimplex(center.shape, center.argmax())}
 
     def reader(self, table: Table, named: Sequence[Any]) -> Reader:
         return _CountReader.of(self, table, named)
@@ -68,10 +68,14 @@ class Multinomial(Counted):
         return np.isfinite(values) & (values >= 0) & is_whole(values), "whole numbers of trials"
 
     def log_density(self, params: Params, row: Params) -> Array:
-        return jnp.sum(row["y"] * log_of(params, "probs", row["y"] == 0), axis=-1) + _log_ways(row["y"])
+        counts, total = row["y"], row["y"].sum(axis=-1, keepdims=True)
+        log_means = log_count(total) + log_of(params, "probs", counts == 0)
+        return _log_peak(counts) - jnp.sum(poisson_deviance(counts, total * params["probs"], log_means), axis=-1)
 
     def log_base(self, rows: Params) -> Array:
-        return _log_ways(rows["y"].T)
+        counts = rows["y"]
+        spread = counts * jnp.log1p((counts.sum(axis=0) - counts) / jnp.maximum(counts, 1.0))
+        return _log_peak(counts.T) + spread.sum(axis=0)
 
     def draw(self, params: Params, key: Array, row: Params) -> Array:
         trials = row["y"].sum(axis=-1) if "y" in row else self._trials(row)
@@ -91,6 +95,12 @@ class Multinomial(Counted):
         from scipy import stats
 
         return stats.multinomial(self._trials({}), params["probs"])
+
+    @property
+    def mean(self) -> Array:
+        self._values()
+        self._trials({})
+        return super().mean
 
     def cdf(self, x: Any) -> Array:
         raise ModelError("Multinomial has no cdf. Each of its counts is a Binomial, which has one.")
@@ -122,14 +132,9 @@ class _CountReader(Reader):
         return counts
 
 
-def _log_ways(counts: Array) -> Array:
-    """The log of the multinomial coefficient, with Stirling's large terms cancelled beforehand."""
-    total = counts.sum(axis=-1, keepdims=True)
-    cells = jnp.concatenate([total, counts], axis=-1)
-    safe = jnp.maximum(cells, 1.0)
-    rest = jnp.where(cells > 0, 0.5 * jnp.log(safe) + LOG_ROOT_TWO_PI + stirling_error(safe), 0.0)
-    leading = counts * jnp.log1p((total - counts) / safe[..., 1:])
-    return rest[..., 0] + jnp.sum(leading - rest[..., 1:], axis=-1)
+def _log_peak(counts: Array) -> Array:
+    """The log-density when the probabilities are the counts' own shares."""
+    return jnp.sum(log_poisson_peak(counts), axis=-1) - log_poisson_peak(counts.sum(axis=-1))
 
 
 def _likeliest_counts(probs: np.ndarray, trials: int) -> np.ndarray:

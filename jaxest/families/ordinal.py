@@ -14,11 +14,26 @@ from jaxest.models.constraints import Bounded, Constraint, Ordered
 from jaxest.models.links import LINKS
 from jaxest.numerics.special import LOG_ROOT_TWO_PI
 from jaxest.numerics.tails import log1mexp, log_logistic_tails, log_normal_tails, log_survival_tails
-from jaxest.numerics.trees import Array, Params
+from jaxest.numerics.trees import Array, Params, pytree
 
 ORDINAL_LINKS = ("logit", "probit", "cloglog")
 SMALLEST_GAP = 1e-100  # cutpoints that have rounded together still need finite derivatives
 NARROW = 0.05  # a normal interval over which the log-density changes by less than this takes a series
+
+
+@pytree
+class Cutpoints(Ordered):
+    """A gap above 1 is linear in its coordinate, so that cutpoints which run away do so in a straight line."""
+
+    def constrain(self, theta: Array) -> Array:
+        theta = theta.reshape(self.shape)
+        is_wide = theta > 0
+        gaps = jnp.where(is_wide, 1 + theta, jnp.exp(jnp.where(is_wide, 0.0, theta)))
+        return jnp.cumsum(jnp.concatenate([theta[..., :1], gaps[..., 1:]], axis=-1), axis=-1)
+
+    def unconstrain(self, value: Array) -> Array:
+        gaps = jnp.diff(value, axis=-1)
+        return jnp.concatenate([value[..., :1], jnp.where(gaps > 1, gaps - 1, jnp.log(gaps))], axis=-1)
 
 
 class Ordinal(Labelled):
@@ -64,7 +79,7 @@ class Ordinal(Labelled):
         return str(self.option.variant)
 
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
-        return {"loc": Bounded(), "cutpoints": Ordered(self.vector_shape(center))}
+        return {"loc": Bounded(), "cutpoints": Cutpoints(self.vector_shape(center))}
 
     def levels_from(self, seen: list[Any]) -> list[Any]:
         if not are_numbers(seen):
