@@ -7,19 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import i0e
+from jax.scipy.special import i0e, i1e
 
 from jaxest.families.gaussian import is_point, rounding_floor
 from jaxest.families.location_scale import shape_of
 from jaxest.families.summed import Settle, SummedFamily
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.elementary import polynomial
-from jaxest.numerics.special import LOG_ROOT_TWO_PI
 from jaxest.numerics.trees import Array, Params, pytree
 
-# Outside these concentrations, the derivatives that JAX has for i0e cancel.
-DIFFUSE, TIGHT = 0.01, 50.0
-BESSEL_SERIES = np.cumprod([1.0, *((2 * k - 1) ** 2 / (8 * k) for k in range(1, 12))])
+TIGHT = 500.0  # above this concentration, 1 - I1 / I0 cancels and comes from its series in 1 / concentration
+VERSINE_SERIES = np.array([1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32])
 # Exact to rounding within a quarter turn. Unlike XLA's float64 sine on a CPU, a polynomial is vectorised.
 SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
 COSINE_SERIES = [(-1) ** k / math.factorial(2 * k) for k in range(11)]
@@ -102,7 +100,7 @@ class VonMises(SummedFamily):
 
     def natural(self, params: Params, origin: Array) -> Array:
         concentration, turn = params["concentration"], params["loc"] - origin
-        at_origin = self.log_density(params, {"y": origin})
+        at_origin = -2 * concentration * jnp.sin(turn / 2) ** 2 - _log_normaliser(concentration)
         return jnp.stack([at_origin, concentration * jnp.sin(turn), -concentration * jnp.cos(turn)])
 
     def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
@@ -146,14 +144,29 @@ def _sine_and_versine(angle: Array) -> tuple[Array, Array]:
     return 2 * sine * polynomial(half**2, COSINE_SERIES), 2 * sine**2
 
 
+@jax.custom_jvp
 def _log_normaliser(concentration: Array) -> Array:
     """log(2 pi I0(concentration)) - concentration."""
-    is_diffuse, is_tight = concentration < DIFFUSE, concentration > TIGHT
-    small, large = jnp.where(is_diffuse, concentration, 0.0), jnp.where(is_tight, concentration, TIGHT)
-    middling = i0e(jnp.where(is_diffuse | is_tight, 1.0, concentration))
-    diffuse = polynomial(small, [0, -1, 1 / 4, 0, -1 / 64, 0, 1 / 576])
-    tight = polynomial(1 / large, BESSEL_SERIES) / jnp.sqrt(2 * np.pi * large)
-    return jnp.where(is_diffuse, diffuse, jnp.log(jnp.where(is_tight, tight, middling))) + 2 * LOG_ROOT_TWO_PI
+    return jnp.log(2 * np.pi * i0e(concentration))
+
+
+@jax.custom_jvp
+def _mean_versine(concentration: Array) -> Array:
+    return _versine_moments(concentration)[0]
+
+
+_log_normaliser.defjvps(lambda change, _, concentration: -_mean_versine(concentration) * change)
+_mean_versine.defjvps(lambda change, _, concentration: -_versine_moments(concentration)[1] * change)
+
+
+def _versine_moments(concentration: Array) -> tuple[Array, Array]:
+    """The mean and variance of the versine about `loc`: the normaliser's two derivatives, but for a sign."""
+    is_tight = concentration > TIGHT
+    inverse, modest = 1 / jnp.maximum(concentration, TIGHT), jnp.clip(concentration, 1e-100, TIGHT)
+    length = i1e(modest) / i0e(modest)
+    mean = inverse * polynomial(inverse, VERSINE_SERIES)
+    variance = inverse**2 * polynomial(inverse, VERSINE_SERIES * np.arange(1, len(VERSINE_SERIES) + 1))
+    return jnp.where(is_tight, mean, 1 - length), jnp.where(is_tight, variance, 1 - length / modest - length**2)
 
 
 def _guess_concentration(versine: Array) -> Array:

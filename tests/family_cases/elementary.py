@@ -141,6 +141,6 @@ CASES = {
         lambda p: stats.vonmises(p["concentration"], p["loc"]),
         log_von_mises,
         [(1.0 + 1e-6, {"loc": 1.0, "concentration": 1e12})]
-        + [(y, {"loc": 3.0, "concentration": k}) for y in (-3.1, 100) for k in (0, 1e-9, 0.0099, 0.0101, 49, 51, 1e5)],
+        + [(y, {"loc": 3.0, "concentration": k}) for y in (-3.1, 100) for k in (0, 1e-9, 0.01, 8, 499, 501, 1e5)],
     ),
 }
