@@ -10,8 +10,8 @@ import numpy as np
 from jaxest.data.table import Table
 from jaxest.errors import DataError, ModelError
 from jaxest.families.binomial import Binomial
-from jaxest.families.labels import LabelReader, checked_levels, decode, encode, ordered_levels
 from jaxest.families.formulas import log_complement, log_of
+from jaxest.families.labels import LabelReader, checked_levels, decode, encode, ordered_levels
 from jaxest.families.reader import Reader
 from jaxest.numerics.trees import Array, Params
 
@@ -43,6 +43,10 @@ class Bernoulli(Binomial):
         self.levels = checked_levels(levels)
         if self.levels and len(self.levels) != 2:
             raise ModelError(f"`levels` must be two different labels, failure then success; got {levels!r}.")
+
+    def log_density(self, params: Params, row: Params) -> Array:
+        y = row["y"]
+        return y * log_of(params, "p", y == 0) + (1 - y) * log_complement(params, "p", y == 1)
 
     def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
         is_success = row["y"] == 1

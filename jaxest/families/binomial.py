@@ -12,7 +12,7 @@ from jaxest.families.formulas import is_whole, log_complement, log_of
 from jaxest.families.summed import Settle, SummedFamily
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.incomplete import log_beta_tails
-from jaxest.numerics.special import LOG_ZERO, log_choose
+from jaxest.numerics.special import LOG_ZERO, log_beta_kernel, log_choose
 from jaxest.numerics.trees import Array, Params
 
 
@@ -58,9 +58,12 @@ class Binomial(SummedFamily):
 
     def log_density(self, params: Params, row: Params) -> Array:
         successes, failures = row["y"], self.known(row, "trials") - row["y"]
-        wins = successes * log_of(params, "p", successes == 0)
-        losses = failures * log_complement(params, "p", failures == 0)
-        return wins + losses + self.log_base(row)
+        log_p, log_q = log_of(params, "p", successes == 0), log_complement(params, "p", failures == 0)
+        is_mixed = (successes > 0) & (failures > 0)
+        # With many trials the binomial coefficient all but cancels the powers, so they are taken together.
+        a, b = jnp.where(is_mixed, successes, 1.0), jnp.where(is_mixed, failures, 1.0)
+        mixed = log_beta_kernel(a, b, params["p"], jnp.exp(log_q), log_p, log_q) + jnp.log(1 / a + 1 / b)
+        return jnp.where(is_mixed, mixed, successes * log_p + failures * log_q)
 
     def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
         failures = self.known(row, "trials") - row["y"]

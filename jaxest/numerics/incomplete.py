@@ -66,7 +66,7 @@ def log_beta_tails(a: Array, b: Array, x: Array, y: Array, log_x: Array, log_y: 
 
 @jax.jit
 def log_t_tails(z: Array, df: Array) -> tuple[Array, Array]:
-    # The beta function's argument is a square, which has no inverse's derivative at 0.
+    # The beta function takes the square of z, which hides the slope at 0. There the Taylor series is used.
     bend = z**2 * (1 + 1 / df)
     is_central = bend < 1e-7
     square = jnp.where(is_central, 1.0, z**2)

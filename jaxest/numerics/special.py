@@ -18,7 +18,7 @@ LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 LOG_ZERO = -1e100  # stands for -inf in a matrix product, where 0 times -inf would be NaN
 
 SHIFT = 8  # from here on, Stirling's series is exact to rounding
-STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
+STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400, 43867 / 244188)
 NEAR = 0.2  # a ratio this close to 1 has its deviance from a series
 
 Function = Callable[..., Array]
@@ -58,8 +58,10 @@ def _stirling_series(inverse: Array) -> Array:
 
 
 def _shifted(x: Array) -> tuple[Array, Array, Array, Array]:
-    """Whether `x` is below SHIFT; `x` capped there; 1 over where the series is taken; and for the capped
-    value, x (x + 1) ... (x + 7) is u (u + 6) (u + 10) (u + 12) with the u returned last."""
+    """Whether `x` is below SHIFT, `x` capped there, 1 over the series' argument, and u = x (x + 7) when capped.
+
+    The product x (x + 1) ... (x + 7), which undoes the shift, is u (u + 6) (u + 10) (u + 12).
+    """
     is_small = x < SHIFT
     small = jnp.where(is_small, x, SHIFT)
     return is_small, small, 1 / jnp.where(is_small, x + SHIFT, x), small * (small + 7)
