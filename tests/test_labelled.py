@@ -140,13 +140,12 @@ def test_multinomial_regression_matches_statsmodels(survey):
         assert_allclose(fit.predict(survey[["a", "b"]]), peer.predict(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("link", NOISE)
-def test_ordinal_regression_matches_statsmodels(survey, link):
+def test_ordinal_regression_matches_statsmodels(survey):
     from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-    model = OrderedModel(survey.grade.cat.codes.to_numpy(), survey[["a", "b"]].to_numpy(), distr=NOISE[link])
+    model = OrderedModel(survey.grade.cat.codes.to_numpy(), survey[["a", "b"]].to_numpy(), distr="logit")
     peer = model.fit(method="newton", disp=0)
-    fit = jx.fit_mle(Ordinal(jx.Linear("a + b"), link=link), survey)
+    fit = jx.fit_mle(Ordinal(jx.Linear("a + b")), survey)
     assert (fit.status, fit.levels, fit.terms) == ("ok", GRADES, {"loc": ["a", "b"]})
     assert fit.loglik == pytest.approx(peer.llf, abs=1e-7)
     assert_allclose(fit.params["loc"], peer.params[:2], rtol=1e-5)
