@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 
 import jaxest as jx
 from jaxest.families.family import Family
-from jaxest.families.formulas import Formulas
 
 CASES = all_cases()
 
@@ -22,7 +21,7 @@ def each_case(applies=lambda case: True):
 
 
 def has_tails(case):
-    return type(case.make()).log_tails is not Formulas.log_tails
+    return case.make().has_tails
 
 
 def peer_log_prob(case, params, x):

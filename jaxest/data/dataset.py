@@ -45,6 +45,11 @@ class Dataset:
         every = slice(None, None, -(-len(self) // size))
         return Dataset(widen(take(self.columns, every)), take(self.counts, every))
 
+    def spread_over(self, n: int) -> Any:
+        """The columns of `n` rows: these in order, each as often as its count, and then again."""
+        ends = np.cumsum(self.weights)
+        return take(self.columns, np.searchsorted(ends, (np.arange(n) + 0.5) % ends[-1]))
+
     def merge_repeats(self) -> "Dataset":
         """Each distinct row once, with its total count. The columns must be one-dimensional."""
         keys = jax.tree.leaves(self.columns)

@@ -47,6 +47,17 @@ def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = 
     return Rows(placed, place(weights, 0), None if differentiable else np.int64(n))
 
 
+def stacked_rows(columns: Any, weights: np.ndarray | None, like: Rows) -> Rows:
+    """Columns and weights with a leading axis over data sets, padded as `like` is. What is None stays so."""
+    length = len(like.weights)
+
+    def padded(values: np.ndarray, mode: Any) -> np.ndarray:
+        return np.pad(values, [(0, 0), (0, length - values.shape[1]), *[(0, 0)] * (values.ndim - 2)], mode)
+
+    own_weights = None if weights is None else padded(weights, "constant")
+    return Rows(jax.tree.map(lambda values: padded(values, "edge"), columns), own_weights, None)
+
+
 def total(summand: Callable[[Any, Array], Any], rows: Rows, width: int, *, light: bool = False) -> Any:
     """The sum over chunks of `summand(chunk, weights)`, a pytree.
 
@@ -59,14 +70,14 @@ def total(summand: Callable[[Any, Array], Any], rows: Rows, width: int, *, light
     )
 
 
-def each_row(function: Callable[[Any], Any], rows: Rows, width: int) -> Any:
+def each_row(function: Callable[[Any], Any], rows: Rows, width: int, *, light: bool = True) -> Any:
     """`function(chunk)`, which gives a value per row, for all rows. `unpadded` brings it to the host."""
 
     def blank(part: Any) -> Array:
         return jnp.zeros((len(rows.weights), *part.shape[1:]), part.dtype)
 
     write = partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
-    return _over_chunks(lambda chunk, _: function(chunk), rows, _chunk_size(rows, width, True), blank, write)
+    return _over_chunks(lambda chunk, _: function(chunk), rows, _chunk_size(rows, width, light), blank, write)
 
 
 def unpadded(values: Any, rows: Rows) -> Any:

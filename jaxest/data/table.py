@@ -40,18 +40,19 @@ class Table:
             raise DataError(f"Column {name!r} has shape {values.shape}, but must hold one number for each row.")
         return values.ravel()
 
-    def counts(self, counts: Any) -> np.ndarray | None:
-        """`counts=`, an array or a column name, as checked floats."""
-        if counts is None:
+    def weights(self, given: Any, option: str) -> np.ndarray | None:
+        """An option such as `counts=`, which is an array or a column name, as checked floats."""
+        if given is None:
             return None
-        values = numeric(self.column(counts) if is_name(counts) else counts, "`counts`")
+        label = f"`{option}`" + (f" (column {given!r})" if is_name(given) else "")
+        values = numeric(self.column(given) if is_name(given) else given, label)
         if values.shape not in [(self.n_rows,), (self.n_rows, 1)]:
-            raise DataError(f"`counts` has shape {values.shape}; it needs one number for each of {self.n_rows} rows.")
+            raise DataError(f"{label} has shape {values.shape}; it needs one number for each of {self.n_rows} rows.")
         values = values.ravel().astype(float)
         if (bad := ~np.isfinite(values) | (values < 0)).any():
-            raise DataError(f"`counts` is negative, infinite or missing in {name_rows(bad)}.")
+            raise DataError(f"{label} is negative, infinite or missing in {name_rows(bad)}.")
         if not values.any():
-            raise DataError("The data are empty: every count is 0.")
+            raise DataError(f"The data are empty: {label} is 0 in every row.")
         return values
 
 

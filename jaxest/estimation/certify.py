@@ -9,11 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxest.estimation.objective import Objective, values_at
+from jaxest.estimation.objective import Objective
 from jaxest.estimation.spectrum import WEAK_UNLESS_SETTLED, Spectrum
 from jaxest.estimation.verdict import STATUSES, Verdict
-from jaxest.numerics.trees import take
+from jaxest.numerics.trees import Array, take
 from jaxest.solvers.driver import Batch, Trace
+from jaxest.solvers.evaluate import values_at
 from jaxest.solvers.lane import Code, Lane, rounding
 from jaxest.solvers.newton import POLISH, Newton
 
@@ -35,18 +36,33 @@ def certify(
     tol: float,
     on_round: Callable[[], None],
     lane: Lane | None = None,
+    held: Array = False,
 ) -> Verdict:
     """Take up to `budget` Newton steps from `theta`, or from Newton's own `lane`, and judge the end.
 
     Steps past the budget serve only to examine a point that is already within `tol` of the maximum.
+    The coordinates in `held` stay where they are, and so do those that pick from a list.
     """
-    return _Examination(objective, theta, budget, tol, on_round).run(lane)
+    held = held | (objective.space.n_listed() > 0)
+    return _Examination(objective, theta, budget, tol, on_round, held).run(None if held.any() else lane)
+
+
+def outwards(theta: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
+    """The signs of the coordinates that are so far out that a stall there is a runaway."""
+    return np.sign(theta) * (np.abs(theta) > np.where(logarithmic, BLOWN_UP, 1e100))
 
 
 class _Examination:
     def __init__(
-        self, objective: Objective, theta: np.ndarray, budget: int, tol: float, on_round: Callable[[], None]
+        self,
+        objective: Objective,
+        theta: np.ndarray,
+        budget: int,
+        tol: float,
+        on_round: Callable[[], None],
+        held: Array,
     ) -> None:
+        self.always_held = held
         self.objective, self.theta, self.budget, self.tol, self.on_round = (objective, theta, budget, tol, on_round)
         self.logarithmic = objective.logarithmic
         self.steps: list[tuple[int, Trace]] = []
@@ -54,8 +70,8 @@ class _Examination:
         self._forget()
 
     def _forget(self) -> None:
-        self.basis = np.eye(len(self.theta))
-        self.held = np.zeros(len(self.theta), bool)
+        self.held = self.always_held.copy()
+        self.basis = np.diag(1.0 * ~self.held)
         self.edges: list[np.ndarray] = []  # directions in which the objective levels off, or never falls
         self.ridges: list[np.ndarray] = []
         self.nulls: list[np.ndarray] = []
@@ -182,8 +198,8 @@ class _Examination:
 
     def _failure(self, lane: Lane, reason: str) -> Verdict:
         theta, value = self.last_allowed or (lane.theta, lane.value)
-        outwards = np.sign(theta) * (~self.held & (np.abs(theta) > np.where(self.logarithmic, BLOWN_UP, 1e100)))
-        if reason == "cap" or not np.isfinite(value) or not (outwards.any() or self.runaways):
+        blown_up = outwards(theta, self.logarithmic) * ~self.held
+        if reason == "cap" or not np.isfinite(value) or not (blown_up.any() or self.runaways):
             return Verdict("not_converged", theta, value, lane.gain, reason, steps=self.steps)
-        reason, directions = ("", np.array(self.runaways)) if self.runaways else ("unbounded", outwards[None])
+        reason, directions = ("", np.array(self.runaways)) if self.runaways else ("unbounded", blown_up[None])
         return Verdict("no_maximum", theta, value, lane.gain, reason, None, {"no_maximum": directions}, self.steps)

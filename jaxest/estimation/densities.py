@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxest.data.rows import Rows, total
 from jaxest.errors import ModelError
-from jaxest.estimation.fitting import bind
+from jaxest.estimation.fitting import pose
 from jaxest.models.likelihood import Estimable, Likelihood
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
@@ -37,7 +37,8 @@ def log_posterior(model: Estimable, data: Any, *, counts: Any = None) -> jax.tre
 
 
 def _density(model: Estimable, data: Any, counts: Any, use_priors: bool) -> jax.tree_util.Partial:
-    binding = bind(model, data, counts, use_priors=use_priors and getattr(model, "has_prior", True), fitting=False)
+    use_priors = use_priors and getattr(model, "has_prior", True)
+    binding = pose(model, data, counts, None, None, use_priors=use_priors).binding
     return jax.tree_util.Partial(_evaluate, binding.likelihood.centred(), binding.data.to_rows(differentiable=True))
 
 

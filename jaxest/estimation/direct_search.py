@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxest.estimation.direct_starts import complete, scatter, why_not_finite
+from jaxest.estimation.direct_starts import complete, each_listed, scatter, why_not_finite
 from jaxest.estimation.finish import pick_winner
+from jaxest.estimation.kinks import solver_for_roughness
 from jaxest.estimation.race import Race
+from jaxest.estimation.settings import Settings
 from jaxest.estimation.verdict import Verdict
 from jaxest.numerics.trees import Params, power_of_two
+from jaxest.solvers.lane import Code
 from jaxest.solvers.newton import SADDLE, STYLES
 
 WIDEST = 8  # lanes in one compiled batch
@@ -23,7 +26,7 @@ def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tup
     """`declared` holds the starting values that are part of the model."""
     settings, space = race.settings, race.likelihood.space
     size = power_of_two(max(SMALLEST_SAMPLE, 64 * space.size))
-    if settings.may_subsample and not race.likelihood.summed and len(race.data) > 8 * size:
+    if settings.may_subsample and not (race.likelihood.summed or space.n_listed().any()) and len(race.data) > 8 * size:
         race.move_to(size, settings.final_tol, 1)
     inits = [{**declared, **init} for init in settings.inits or [{}]]
     starts = np.array(
@@ -40,17 +43,25 @@ def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tup
 
 class _Search:
     def __init__(self, race: Race, has_declared_start: bool) -> None:
-        self.race, self.settings, self.has_declared_start = race, race.settings, has_declared_start
+        self.race, self.has_declared_start = race, has_declared_start
         self.is_cheap = race.objective.hessian_cost <= WORTH_RETRYING
         self.origins: list[np.ndarray] = []  # of each lane
+
+    @property
+    def settings(self) -> Settings:
+        return self.race.settings
 
     def run(self, starts: np.ndarray) -> tuple[int, Verdict]:
         race, settings = self.race, self.settings
         kinds = ["init" if settings.inits else "default"] * len(starts)
         if (more := (settings.restarts or 1) - len(starts)) > 0:
             starts, kinds = np.r_[starts, self._scatter(starts[0], more)], kinds + ["scattered"] * more
+        if (n_listed := race.likelihood.space.n_listed()).any():
+            starts = each_listed(starts[0], n_listed)
+            kinds = ["listed"] * len(starts)
         lane, verdict = self._climb(starts, kinds, min(WIDEST, power_of_two(len(starts))) if self.is_cheap else 1)
-        if settings.is_textbook or race.likelihood.summed:
+        settings = self.settings
+        if settings.is_textbook or race.likelihood.summed or n_listed.any():
             return lane, verdict
         was_hard = not verdict.is_clear or race.lanes.n_iter[lane] > HARD_CLIMB
         if was_hard and self.is_cheap and settings.method == "newton" and np.isfinite(verdict.value):
@@ -72,8 +83,8 @@ class _Search:
             race.retire(race.live(), "pruned")
             race.revive(lane)
             race.lanes.theta[lane], race.lanes.n_iter[lane] = self.origins[lane], 0
-        race.move_to(len(race.data), self.settings.final_tol, 1)
-        return self._best(1)
+        race.move_to(len(race.data), self.settings.final_tol, 1, HARD_CLIMB)
+        return self._finish(race.live(), 1)
 
     def _may_have_others(self) -> bool:
         """Whether a climb from no particular start has shown that the objective is not concave."""
@@ -86,8 +97,28 @@ class _Search:
 
     def _climb(self, starts: np.ndarray, kinds: list[str], width: int, **options: Any) -> tuple[int, Verdict]:
         self.origins += list(starts)
-        self.race.climb(self.race.enter(starts, kinds, **options), self.settings.final_tol, width)
-        return self._best(width)
+        index = self.race.enter(starts, kinds, **options)
+        self.race.climb(index, self.settings.final_tol, width, HARD_CLIMB)
+        return self._finish(index, width)
+
+    def _finish(self, index: np.ndarray, width: int) -> tuple[int, Verdict]:
+        """Newton's method creeps or stops at a kink, so a climb that is long or ends badly is checked for one."""
+        race = self.race
+        if len(live := race.live()) and self.settings.method == "newton" and race.lanes.code[live[0]] == Code.RUNNING:
+            index = race.live() if self._switch_if_rough(race.lanes.theta[live[0]]) else index
+        race.climb(index[race.lanes.code[index] <= Code.RUNNING], self.settings.final_tol, width)
+        lane, verdict = self._best(width)
+        if not verdict.is_clear and np.isfinite(verdict.value) and self._switch_if_rough(verdict.theta):
+            race.climb(race.live(), self.settings.final_tol, width)
+            return self._best(width)
+        return lane, verdict
+
+    def _switch_if_rough(self, theta: np.ndarray) -> bool:
+        if self.settings.is_rough or self.settings.is_textbook:
+            return False
+        if found := solver_for_roughness(self.race.objective, theta):
+            self.race.switch(*found)
+        return found is not None
 
     def _best(self, width: int) -> tuple[int, Verdict]:
         """Prefer a regular maximum to a density that blew up on a few rows. One that fits most rows stands."""

@@ -1,5 +1,6 @@
 """Starts for a model without latent variables, and the diagnosis when none of them is any use."""
 
+import math
 from functools import partial
 
 import jax
@@ -9,10 +10,12 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.rows import total, widen
 from jaxest.data.table import any_in_row, in_all_rows
 from jaxest.errors import DataError, ModelError, name_rows
-from jaxest.estimation.objective import Objective, SummedObjective, row_logliks, values_at
+from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
+from jaxest.estimation.settings import MOST_RESTARTS
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
 from jaxest.solvers.driver import Batch
+from jaxest.solvers.evaluate import values_at
 from jaxest.solvers.newton import Newton
 
 CANDIDATES = 16  # random points that are screened for each scattered start
@@ -32,6 +35,16 @@ def complete(objective: Objective, given: np.ndarray, guess: Params, by_newton: 
     index = batch.add(Newton().init(objective, theta[None], np.diag(1.0 * missing)))
     batch.run(objective, index, 100, 1e-3, 1)
     return batch.lanes.theta[0]
+
+
+def each_listed(theta: np.ndarray, n_listed: np.ndarray) -> np.ndarray:
+    """A copy of `theta` for each combination of the coordinates that pick from a list."""
+    lengths = n_listed[n_listed > 0].tolist()
+    if (count := math.prod(lengths)) > MOST_RESTARTS:
+        raise ModelError(f"The Choice priors allow {count:,} combinations of values; the limit is {MOST_RESTARTS:,}.")
+    thetas = np.tile(theta, (count, 1))
+    thetas[:, n_listed > 0] = np.indices(lengths).reshape(len(lengths), count).T
+    return thetas
 
 
 def scatter(

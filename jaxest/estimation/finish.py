@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from jaxest.estimation.certify import certify
+from jaxest.estimation.certify_kinks import certify_kinks
 from jaxest.estimation.large import finish_by_products, sample_information
-from jaxest.estimation.objective import Objective, values_at
+from jaxest.estimation.objective import Objective
 from jaxest.estimation.race import Race
 from jaxest.estimation.settings import LARGEST_HESSIAN
 from jaxest.estimation.verdict import Verdict
 from jaxest.numerics.trees import take
+from jaxest.solvers.evaluate import value_at
 
 # Costs of one Hessian, in multiplications.
 CHEAP = 2e9
@@ -37,7 +39,7 @@ def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
             return int(lane), verdict
     lane = int(np.argmax(race.values))
     theta, status = race.lanes.theta[lane], race.entries[lane].retired or "not_converged"
-    value = float(values_at(_soft(race.objective.careful()), theta[None])[0])
+    value = value_at(_soft(race.objective.careful()), theta)
     return lane, Verdict(status, theta, value, reason="" if status == "degenerate" else "non-finite")
 
 
@@ -58,14 +60,16 @@ def _revive_best_pruned(race: Race, width: int) -> bool:
 
 def _judge(race: Race, index: int, width: int) -> Verdict:
     settings, objective, lane = race.settings, _objective_of(race, index), take(race.lanes, index)
+    budget = settings.iterations_left(lane.n_iter)
+    if settings.is_rough:
+        return certify_kinks(objective, lane, min(budget, FINISHING_STEPS), settings.tol, race.report)
     if settings.method == "newton":
-        budget = settings.iterations_left(lane.n_iter)
         return certify(objective, lane.theta, budget, settings.tol, race.report, lane)
     if settings.method == "hard_em":
-        value = float(values_at(_soft(objective), lane.theta[None])[0])
+        value = value_at(_soft(objective), lane.theta)
         return replace(_by_own_estimate(race, index, "hard"), value=value)
     if objective.hessian_cost > CHEAP:
-        if settings.iterations_left(lane.n_iter) == 0 and not lane.gain <= settings.tol:
+        if budget == 0 and not lane.gain <= settings.tol:
             return _by_own_estimate(race, index, "")
         if verdict := _without_hessian(race, index, width):
             return verdict

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, cast
 import jax
 import numpy as np
 
-from jaxest.data.rows import Rows, Whole, each_row, to_rows, unpadded
+from jaxest.data.rows import Rows, Whole, each_row, n_rows, to_rows, unpadded
 from jaxest.data.table import Table
 from jaxest.errors import ModelError, whole_number
 from jaxest.estimation.objective import Objective, row_logliks
+from jaxest.estimation.observations import Observations
 from jaxest.estimation.record import Record
 from jaxest.estimation.scalars import Scalars
 from jaxest.estimation.standard_errors import StandardErrors
@@ -21,10 +22,12 @@ from jaxest.estimation.verdict import CONVERGED
 from jaxest.latent.likelihood import MixtureLikelihood, responsibilities
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import jit, require_x64
-from jaxest.numerics.trees import Array, Params, take
+from jaxest.numerics.trees import Array, Params
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from jaxest.estimation.problem import Problem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +76,8 @@ class Fit:
     _errors: StandardErrors = field()
     _record: Record = field()
     _objective: Objective = field()  # holds its own copy of the rows
-    _reading: Reading = field()
+    _observations: Observations = field()
+    _problem: "Problem" = field()  # without its rows
 
     @property
     def converged(self) -> bool:
@@ -96,12 +100,12 @@ class Fit:
 
     @property
     def aic(self) -> float | None:
-        """Akaike's criterion; lower is better. None for a MAP fit."""
+        """Akaike's criterion; lower is better. None for a MAP fit, and with sampling weights."""
         return self._penalised(2.0)
 
     @property
     def bic(self) -> float | None:
-        """Schwarz's criterion; lower is better. None for a MAP fit."""
+        """Schwarz's criterion; lower is better. None for a MAP fit, and with sampling weights."""
         return self._penalised(float(np.log(self.n_obs)))
 
     @property
@@ -111,7 +115,7 @@ class Fit:
 
     @cached_property
     def se(self) -> Params:
-        """Standard errors from the observed information, shaped like `params`: 0 if fixed, NaN if flagged."""
+        """Standard errors shaped like `params`: 0 if fixed, NaN if flagged. With sampling weights, the sandwich's."""
         return frozen(self._scalars.unflatten(self._errors.se))
 
     @property
@@ -131,9 +135,7 @@ class Fit:
 
     def conf_int(self, level: float = 0.95) -> Params:
         """Wald intervals, cut off at each parameter's bounds, with (low, high) on a new last axis."""
-        if not 0 < level < 1:
-            raise ModelError(f"`level` must be between 0 and 1, as in 0.95, but is {level!r}.")
-        z = NormalDist().inv_cdf(0.5 + level / 2)
+        z = normal_quantile(level)
         constraints = self._likelihood.space.constraints
         return {
             name: np.stack([np.clip(value + side * self.se[name], *constraints[name].bounds) for side in (-z, z)], -1)
@@ -142,14 +144,11 @@ class Fit:
 
     def table(self, level: float = 0.95) -> "pd.DataFrame":
         """A row for each scalar parameter: `estimate`, `se`, and the interval's `low` and `high`."""
-        intervals = self.conf_int(level)
-        low, high = ({name: ends[..., side] for name, ends in intervals.items()} for side in (0, 1))
-        return self._tabulate({"estimate": self.params, "se": self.se, "low": low, "high": high})
+        return self._table_of(self.se, self.conf_int(level))
 
     def summary(self) -> str:
         """The model, the verdict, the estimates and how the starts fared, as text."""
-        table = self._tabulate({"estimate": self.params}) if self._errors.absence else self.table()
-        return summarise(self, table, self._scalars.names, self._errors.absence)
+        return summarise(self, self._printable_table(), self._errors.absence)
 
     def __repr__(self) -> str:
         return self.summary()
@@ -178,27 +177,36 @@ class Fit:
     def sample(self, n: int, *, seed: int) -> np.ndarray:
         """`n` responses from the fitted model. Covariates are those of the rows used, in order and repeating."""
         require_x64()
-        rows = self._objective.rows
-        ends = np.cumsum(np.asarray(rows.weights), dtype=float)
-        positions = (np.arange(whole_number(n, "`n`", 1)) + 0.5) % ends[-1]
-        columns = take(jax.tree.map(np.asarray, rows.columns), np.searchsorted(ends, positions))
-        numbered = to_rows((Whole(np.arange(n)), columns), None)
+        columns = self._observations.data.spread_over(whole_number(n, "`n`", 1))
         key = jax.random.PRNGKey(whole_number(seed, "`seed`", 0))
-        return self._reading.decode(unpadded(_draw(self._likelihood, self.params, key, numbered), numbered))
+        return self._reading.decode(draw_responses(self._likelihood, self.params, key, columns))
 
     @property
     def _likelihood(self) -> Likelihood:
         return self._scalars.likelihood
 
+    @property
+    def _reading(self) -> Reading:
+        return self._observations.reading
+
     def _penalised(self, per_parameter: float) -> float | None:
-        return per_parameter * self.n_params - 2 * self.loglik if self.log_posterior is None else None
+        is_likelihood = self.log_posterior is None and self._observations.sampling is None
+        return per_parameter * self.n_params - 2 * self.loglik if is_likelihood else None
+
+    def _printable_table(self) -> "pd.DataFrame":
+        """Without errors, if they would take long."""
+        return self._tabulate({"estimate": self.params}) if self._errors.absence else self.table()
+
+    def _table_of(self, se: Params, intervals: Params) -> "pd.DataFrame":
+        low, high = ({name: ends[..., side] for name, ends in intervals.items()} for side in (0, 1))
+        return self._tabulate({"estimate": self.params, "se": se, "low": low, "high": high})
 
     def _tabulate(self, columns: dict[str, Params]) -> "pd.DataFrame":
         import pandas as pd
 
         names = list(self.params)
         flat = {label: self._scalars.flatten(values, names) for label, values in columns.items()}
-        return pd.DataFrame(flat, index=self._scalars.names_of(names))
+        return pd.DataFrame(flat, index=self._scalars.names_of(names, labelled=True))
 
     def _by_row(self, data: Any, function: Callable[[Rows], np.ndarray], if_missing: Any) -> np.ndarray:
         require_x64()
@@ -209,11 +217,24 @@ class Fit:
         return values
 
 
+def normal_quantile(level: float) -> float:
+    """How many standard errors an interval of this level reaches each way."""
+    if not (isinstance(level, int | float | np.number) and 0 < level < 1):
+        raise ModelError(f"`level` must be between 0 and 1, as in 0.95, but is {level!r}.")
+    return NormalDist().inv_cdf(0.5 + float(level) / 2)
+
+
 def frozen(values: Params) -> Params:
     """Read-only arrays, and NumPy scalars in place of 0-d ones."""
     for value in values.values():
         value.flags.writeable = False
     return {name: value[()] for name, value in values.items()}
+
+
+def draw_responses(likelihood: Likelihood, public: Params, key: Array, columns: Any, first: int = 0) -> Any:
+    """Each row's draw depends on its number, counted from `first`."""
+    numbered = to_rows((Whole(first + np.arange(n_rows(columns))), columns), None)
+    return unpadded(_draw(likelihood, public, key, numbered), numbered)
 
 
 @jit

@@ -1,28 +1,19 @@
-"""`fit_mle` and `fit_map`, and the densities that they maximise."""
+"""`fit_mle` and `fit_map`."""
 
 import warnings
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from jaxest.data.table import Table, is_name
-from jaxest.errors import FitWarning, ModelError
-from jaxest.estimation.direct_search import search_direct
-from jaxest.estimation.fit import Fit, frozen
-from jaxest.estimation.latent_search import search_latent
-from jaxest.estimation.messages import message
-from jaxest.estimation.race import Race
-from jaxest.estimation.record import Record
-from jaxest.estimation.scalars import Scalars
-from jaxest.estimation.settings import Settings
-from jaxest.estimation.standard_errors import StandardErrors
-from jaxest.estimation.verdict import Verdict
-from jaxest.latent.likelihood import MixtureLikelihood
-from jaxest.models.likelihood import Binding, Estimable, Likelihood, Request
-from jaxest.numerics.precision import jit, require_x64
-from jaxest.numerics.trees import Array
-from jaxest.solvers.progress import Progress
+from jaxest.errors import DataError, FitWarning, ModelError
+from jaxest.estimation.fit import Fit
+from jaxest.estimation.observations import with_sampling_weights
+from jaxest.estimation.problem import Problem
+from jaxest.estimation.settings import Options
+from jaxest.models.likelihood import Estimable, Request
+from jaxest.numerics.precision import require_x64
 
 
 def fit_mle(
@@ -30,6 +21,7 @@ def fit_mle(
     data: Any,
     *,
     counts: Any = None,
+    sampling_weights: Any = None,
     init: Any = None,
     restarts: int | None = None,
     method: Any = "auto",
@@ -47,13 +39,15 @@ def fit_mle(
         Rows are the first axis.
     counts : array or str, optional
         How many times each row occurs, or the column that says so.
+    sampling_weights : array or str, optional
+        How many of the population each row stands for, or the column that says so. Errors are then the sandwich's.
     init : dict or list of dicts, optional
         Starting values. Parameters may be left out.
     restarts : int, optional
         The number of starts. By default one for each `init`; without `init`, many for a mixture and
         one for other models, and then more while the result is in doubt.
     method : str or optax optimiser
-        "auto", "newton", "lbfgs", "em", "plain_em" or "hard_em".
+        "auto", "newton", "lbfgs", "nelder_mead", "em", "plain_em" or "hard_em".
     tol : float, optional
         The most total log-likelihood that may be left to gain. By default 1e-6, rising to 1e-4
         at a million observations. With 0, exactly `max_iter` iterations are run.
@@ -74,7 +68,8 @@ def fit_mle(
     >>> print(round(jx.fit_mle(jx.Bernoulli(), [1, 0, 0, 0, 0, 1, 0, 0, 0, 0]).params["p"], 6))
     0.2
     """
-    return _fit(model, data, counts, False, progress, init, restarts, method, tol, max_iter, seed)
+    options = Options(init, restarts, method, tol, max_iter, seed)
+    return _fit(pose(model, data, counts, sampling_weights, options, use_priors=False), progress)
 
 
 def fit_map(
@@ -82,6 +77,7 @@ def fit_map(
     data: Any,
     *,
     counts: Any = None,
+    sampling_weights: Any = None,
     init: Any = None,
     restarts: int | None = None,
     method: Any = "auto",
@@ -102,79 +98,37 @@ def fit_map(
     >>> print(round(jx.fit_map(coin, [1, 0, 0, 0, 0, 1, 0, 0, 0, 0]).params["p"] * 14, 6))
     4.0
     """
-    return _fit(model, data, counts, True, progress, init, restarts, method, tol, max_iter, seed)
+    options = Options(init, restarts, method, tol, max_iter, seed)
+    return _fit(pose(model, data, counts, sampling_weights, options, use_priors=True), progress)
 
 
-def bind(model: Estimable, data: Any, counts: Any, *, use_priors: bool, fitting: bool) -> Binding:
+def pose(
+    model: Estimable, data: Any, counts: Any, sampling_weights: Any, options: Options | None, *, use_priors: bool
+) -> Problem:
+    """Read and check the data. Without `options` nothing is to be fitted, so any data that have a density will do."""
     require_x64()
     if not isinstance(model, Estimable):
         raise ModelError(f"The model must be a family, a jx.Mixture or a jx.Model, as in jx.Normal(); got {model!r}.")
     if use_priors and not model.has_prior:
         raise ModelError(f"{model} has no prior. Give it one, as in jx.Bernoulli(p=jx.Beta(2, 2)), or use fit_mle.")
     table = Table(data)
-    return model.bind(table, Request(table.counts(counts), [counts] if is_name(counts) else [], use_priors, fitting))
+    weights, sampling = table.weights(counts, "counts"), table.weights(sampling_weights, "sampling_weights")
+    if sampling is not None:
+        weights = sampling if weights is None else weights * sampling
+        if not np.any(weights):
+            raise DataError("The data are empty: every row has count 0 or sampling weight 0.")
+    named = [column for column in (counts, sampling_weights) if is_name(column)]
+    binding = model.bind(table, Request(weights, named, use_priors, options is not None))
+    if sampling is not None:
+        rows, sampling = with_sampling_weights(binding.data, sampling)
+        binding = replace(binding, data=rows)
+    return Problem(model, binding, use_priors, options or Options(), sampling, table)
 
 
-def _fit(model: Estimable, data: Any, counts: Any, use_priors: bool, progress: bool | str, *options: Any) -> Fit:
-    if progress not in ("auto", True, False):
-        raise ModelError(f"`progress` must be True, False or 'auto', but is {progress!r}.")
-    binding = bind(model, data, counts, use_priors=use_priors, fitting=True)
-    likelihood = binding.likelihood
-    if likelihood.space.size == 0:
-        raise ModelError(f"{model} has nothing to estimate. For its log-likelihood, use jx.log_likelihood.")
-    settings = Settings.of(likelihood, binding.data.n_obs, *options)
-    rows = binding.data.merge_repeats() if binding.discrete else binding.data
-    if settings.method == "hard_em":
-        likelihood = replace(cast(MixtureLikelihood, likelihood), is_hard=True)
-    with Progress(progress) as bar:
-        race = Race(likelihood, rows, settings, bar)
-        lane, verdict = (
-            search_latent(race)
-            if likelihood.latent
-            else search_direct(race, model.init, binding.start(rows) if binding.start else {})
-        )
-    fit = _assemble(model, binding, race, lane, verdict, use_priors)
-    if not verdict.is_clear:
+def _fit(problem: Problem, progress: bool | str) -> Fit:
+    if problem.binding.likelihood.space.size == 0:
+        raise ModelError(f"{problem.model} has nothing to estimate. For its log-likelihood, use jx.log_likelihood.")
+    fit = problem.solve(progress)
+    if fit.status not in ("ok", "boundary"):
         warnings.warn(f"{fit.status}: {fit.message}", FitWarning, stacklevel=3)
     return fit
-
-
-def _assemble(model: Estimable, binding: Binding, race: Race, lane: int, verdict: Verdict, use_priors: bool) -> Fit:
-    likelihood = binding.likelihood.centred() if race.batch.careful[lane] else binding.likelihood
-    if likelihood.latent and race.entries[lane].kind == "init":
-        likelihood = replace(cast(MixtureLikelihood, likelihood), exchangeable=False)
-    race.lanes.theta[lane], race.lanes.value[lane] = verdict.theta, verdict.value
-    log_priors = np.array([_log_prior(likelihood, t) if use_priors else 0.0 for t in race.lanes.theta])
-    record = Record.of(race, lane, verdict, log_priors)
-
-    scalars = Scalars(likelihood, verdict.theta)
-    concerned = scalars.concerned(verdict)
-    params = scalars.at_edges(concerned["boundary"]) if verdict.status == "boundary" else scalars.params
-    flagged = [scalars.names[i] for i in np.flatnonzero(concerned.get(verdict.status, []))]
-    if verdict.status == "degenerate":
-        flagged = cast(MixtureLikelihood, likelihood).blame(params, race.data, scalars.names)
-    objective = replace(race.whole, likelihood=likelihood)
-    n_obs = binding.data.n_obs
-    return Fit(
-        model=model,
-        params=frozen(params),
-        loglik=float(verdict.value - log_priors[lane]),
-        log_posterior=float(verdict.value) if use_priors else None,
-        n_params=likelihood.space.size,
-        n_obs=int(n_obs) if n_obs % 1 == 0 else n_obs,
-        n_iter=int(record.climb.n_iter[-1]),
-        status=verdict.status,
-        message=message(verdict, flagged),
-        flagged=flagged,
-        method=race.settings.method,
-        _scalars=scalars,
-        _errors=StandardErrors(objective, scalars, verdict),
-        _record=record,
-        _objective=objective,
-        _reading=binding.reading,
-    )
-
-
-@jit
-def _log_prior(likelihood: Likelihood, theta: Array) -> Array:
-    return likelihood.log_prior(likelihood.space.constrain(theta))

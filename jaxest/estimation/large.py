@@ -11,6 +11,7 @@ from jaxest.estimation.race import objective_of
 from jaxest.estimation.verdict import Verdict
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, power_of_two
+from jaxest.solvers.evaluate import gradient_at
 from jaxest.solvers.first_order import equilibrate, information_times
 from jaxest.solvers.lane import rounding
 
@@ -51,7 +52,7 @@ def finish_by_products(
         on_round()
         return np.asarray(information_times(objective, at, vector[None]))[0]
 
-    value, gradient = map(np.asarray, _value_and_gradient(objective, theta))
+    value, gradient = gradient_at(objective, theta)
     for taken in range(MOST_NEWTON_STEPS):
         operator = LinearOperator(
             (len(theta),) * 2, lambda v, at=theta: times(at, v.ravel() / scale) / scale, dtype=float
@@ -70,7 +71,7 @@ def finish_by_products(
         if taken >= budget:
             return Verdict("not_converged", theta, float(value), gain, "cap")
         for length in 0.25 ** np.arange(10):
-            trial = tuple(map(np.asarray, _value_and_gradient(objective, theta + length * step)))
+            trial = gradient_at(objective, theta + length * step)
             if trial[0] >= value - rounding(value) and np.isfinite(trial[1]).all():
                 theta, (value, gradient) = theta + length * step, trial
                 break
@@ -93,8 +94,3 @@ def _is_positive(matrix: np.ndarray) -> bool:
 @jit
 def _informations(objective: SummedObjective, theta: Array) -> tuple[Array, Array]:
     return objective.informations(theta, np.eye(len(theta)))[2:]
-
-
-@jit
-def _value_and_gradient(objective: Objective, theta: Array) -> tuple[Array, Array]:
-    return objective.value_and_gradient(theta)

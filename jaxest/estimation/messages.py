@@ -24,17 +24,18 @@ REASONS = {
         "A maximum, by an estimate of the gain left. The model is too large to check through its Hessian that "
         "every parameter is identified."
     ),
+    "kink": "A maximum on a kink, checked by one-sided slopes. Errors there come from the rows' scores.",
     "hard": (
         "No row changes component any more. This maximises the classification likelihood and not the mixture's, "
         "so it has no standard errors."
     ),
     "unbounded": (
         "There is no maximum: the density grows without bound as {names} run away, as when the model fits some "
-        "rows exactly. Check the sign of the log-likelihood and any prior; else bound or fix them."
+        "rows exactly or an end point reaches a datum. Check the sign of the log-likelihood and any prior; else bound or fix them."
     ),
     "cap": "Stopped at the cap on iterations with about {gain:.2g} still to gain. Raise `max_iter`, or change `init`.",
     "stall": (
-        "No step improves the fit, yet the gradient is not zero. The log-likelihood may have a kink here, or turn "
+        "No step improves the fit, yet the gradient is not zero. The log-likelihood may jump here, or turn "
         "NaN just beyond: declare any bound as a constraint, compute in logs, or try another `init`."
     ),
     "non-finite": "The log-likelihood or its derivatives are not finite. Try another `init`.",

@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.data.rows import Rows, each_row, total, unpadded
+from jaxest.data.rows import Rows, each_row, total, unpadded, weighted_sum, widen
 from jaxest.estimation.expected import Expected
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space
 from jaxest.numerics.linalg import symmetric
 from jaxest.numerics.precision import EPS, jit
 from jaxest.numerics.special import LOG_ZERO
-from jaxest.numerics.trees import Array, Params, pytree, static
+from jaxest.numerics.trees import Array, Params, pytree, static, take
 from jaxest.solvers.em import EmStep
 from jaxest.solvers.lane import rounding
 
@@ -53,6 +53,10 @@ class Objective:
         """In multiplications, roughly."""
         return self.n_rows * self.space.size * max(self.space.size, self.likelihood.width()) + self.space.size**3
 
+    @property
+    def has_prior(self) -> bool:
+        return self.likelihood.has_prior
+
     def careful(self) -> "Objective":
         return replace(self, forward=True)
 
@@ -80,6 +84,30 @@ class Objective:
 
         value, gradient, curvatures = self._sum(of_chunk, len(theta) ** (1 + self.forward))
         return value, gradient @ basis, symmetric(-curvatures @ basis)
+
+    def score_products(self, theta: Array) -> tuple[Array, Array]:
+        """Over the rows: the sum of the log-likelihood's magnitudes, and of its gradient's outer products."""
+
+        def of_chunk(chunk: Any, weights: Array) -> tuple[Array, Array]:
+            scores = self.likelihood.scores(theta, jnp.eye(len(theta)), chunk)
+            logliks = self.likelihood.log_densities(self.space.constrain(theta), chunk)
+            return weighted_sum(jnp.abs(logliks), weights), (scores.T * weights) @ scores
+
+        magnitude, products = total(of_chunk, self.rows, self.likelihood.width(len(theta)))
+        return magnitude + jnp.abs(self.log_prior(theta)), products
+
+    def prior_information(self, theta: np.ndarray) -> Array:
+        """On the host."""
+        return np.asarray(_prior_information(self.likelihood, theta)) if self.has_prior else 0.0
+
+    def possible_rows(self, theta: Array) -> Array:
+        """Whether each row and the prior have any density, with padding at the end."""
+        logliks = each_row(partial(self.likelihood.log_densities, self.space.constrain(theta)), self.rows, 1)
+        return jnp.isfinite(logliks + self.log_prior(theta))
+
+    def is_possible(self, theta: Array, index: Array) -> Array:
+        row = widen(take(self.rows.columns, index))
+        return jnp.isfinite(self.likelihood.log_density(self.space.constrain(theta), row) + self.log_prior(theta))
 
     def _value_and_gradient(self, f: Callable[[Array], Array], theta: Array) -> tuple[Array, Array]:
         if self.forward:
@@ -159,21 +187,13 @@ def derivatives_along(
     return jax.vmap(along, 1, (None, None, 0))(basis)
 
 
-def values_at(objective: Objective, thetas: np.ndarray) -> np.ndarray:
-    """The objective at each of many points."""
-    objective = objective.for_lanes(min(len(thetas), 32))
-    lanes = objective.lanes
-    blocks = np.resize(thetas, (-(-len(thetas) // lanes), lanes, thetas.shape[1]))
-    return np.concatenate([_values(objective, block) for block in blocks])[: len(thetas)]
-
-
 def row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> np.ndarray:
     return unpadded(_row_logliks(likelihood, public, rows), rows)
 
 
 @jit
-def _values(objective: Objective, thetas: Array) -> Array:
-    return jax.vmap(objective.value)(thetas)
+def _prior_information(likelihood: Likelihood, theta: Array) -> Array:
+    return -jax.hessian(lambda theta: likelihood.log_prior(likelihood.space.constrain(theta)))(theta)
 
 
 @jit

@@ -1,6 +1,6 @@
 """A fit's starts as a race: on a sample of the rows at first, with those that fall behind retired."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,12 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows
 from jaxest.estimation.linear_objective import LinearObjective
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
-from jaxest.estimation.settings import Settings
+from jaxest.estimation.settings import MOST_ITERATIONS, Settings
 from jaxest.estimation.verdict import Verdict
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.trees import Params, put, take
 from jaxest.solvers.driver import Batch
-from jaxest.solvers.lane import Code, Lane
+from jaxest.solvers.lane import Code, Lane, Solver
 from jaxest.solvers.progress import Progress
 
 LAP = 8  # iterations, at the least; after each lap, lanes are pruned and regrouped
@@ -137,6 +137,14 @@ class Race:
         # Retired lanes keep their distance from the old leader, so that all values stay comparable.
         if np.isfinite(after := self.lanes.value[live[0]]) and np.isfinite(before):
             self.lanes.value[np.setdiff1d(np.arange(len(self.entries)), live)] += after - before
+
+    def switch(self, method: str, solver: Solver) -> None:
+        """Go on with another solver. Every lane must climb again."""
+        cap = self.settings.max_iter if self.settings.is_capped else MOST_ITERATIONS
+        self.settings = replace(self.settings, method=method, solver=solver, max_iter=cap)
+        self.batch.switch(solver, self.objective)
+        for entry in self.entries:
+            entry.verdict = None
 
     def retire(self, index: Any, status: str) -> None:
         for i in np.atleast_1d(index):

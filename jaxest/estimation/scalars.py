@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.errors import ModelError, listing
 from jaxest.estimation.verdict import Verdict
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.precision import jit
-from jaxest.numerics.trees import Array, Params
+from jaxest.numerics.trees import Array, Params, power_of_two, take, to_host
 
 NOTICEABLE = 1e-3  # of a standard error
 
@@ -21,6 +23,7 @@ class Scalars:
 
     likelihood: Likelihood
     theta: np.ndarray
+    axes: dict[str, list[list[Any] | None]]  # labels along some parameters' last axes
 
     @cached_property
     def params(self) -> Params:
@@ -31,13 +34,36 @@ class Scalars:
     def names(self) -> list[str]:
         return self.names_of(self.likelihood.space.free)
 
-    def names_of(self, parameters: list[str]) -> list[str]:
+    @cached_property
+    def labels(self) -> list[str]:
+        """As `names`, with terms and levels in place of positions."""
+        return self.names_of(self.likelihood.space.free, labelled=True)
+
+    @cached_property
+    def places(self) -> list[tuple[str, tuple[int, ...]]]:
+        return self._places(self.likelihood.space.free)
+
+    def names_of(self, parameters: list[str], labelled: bool = False) -> list[str]:
+        def text(name: str, index: tuple[int, ...]) -> str:
+            axes = [*[None] * len(index), *(self.axes.get(name, []) if labelled else [])][-len(index) :]
+            return ",".join(str(axis[i] if axis else i) for i, axis in zip(index, axes, strict=True))
+
+        return [f"{name}[{text(name, index)}]" if index else name for name, index in self._places(parameters)]
+
+    def described(self, names: list[str]) -> list[str]:
+        labels = dict(zip(self.names, self.labels, strict=True)) if names else {}
+        return [name if labels[name] == name else f"{name} ({labels[name].split('[', 1)[1][:-1]})" for name in names]
+
+    def find(self, name: str) -> int:
+        """A scalar's position, from its name or its label."""
+        for known in (self.names, self.labels):
+            if (bare := str(name).replace(" ", "")) in (bare_names := [other.replace(" ", "") for other in known]):
+                return bare_names.index(bare)
+        raise ModelError(f"{name!r} is not one of the estimated scalars, which are {listing(self.labels, most=30)}.")
+
+    def _places(self, parameters: list[str]) -> list[tuple[str, tuple[int, ...]]]:
         constraints = self.likelihood.space.constraints
-        return [
-            f"{name}[{','.join(map(str, index))}]" if len(index) else name
-            for name in parameters
-            for index in np.argwhere(constraints[name].scalars())
-        ]
+        return [(name, tuple(i)) for name in parameters for i in np.argwhere(constraints[name].scalars()).tolist()]
 
     def flatten(self, values: Params, parameters: list[str]) -> np.ndarray:
         constraints = self.likelihood.space.constraints
@@ -90,7 +116,13 @@ def flat_values(likelihood: Likelihood, theta: Array) -> Array:
     )
 
 
+def public_values_of_each(likelihood: Likelihood, thetas: np.ndarray) -> Params:
+    padded = np.resize(thetas, (power_of_two(max(len(thetas), 64)), thetas.shape[1]))
+    return take(to_host(_public_of_each(likelihood, padded)), slice(len(thetas)))
+
+
 _public = jit(public_values)
+_public_of_each = jit(jax.vmap(public_values, (None, 0)))
 flat_values_of_each = jit(jax.vmap(flat_values, (None, 0)))
 
 

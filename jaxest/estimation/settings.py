@@ -2,28 +2,53 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxest.errors import ModelError, whole_number
+from jaxest.estimation.kinks import declared_solver
 from jaxest.models.likelihood import Likelihood
 from jaxest.solvers.em import AcceleratedEm, PlainEm
 from jaxest.solvers.first_order import FirstOrder, lbfgs
 from jaxest.solvers.lane import Solver
+from jaxest.solvers.nelder_mead import NelderMead
 from jaxest.solvers.newton import POLISH, Newton
 
 NEWTON_BY_DEFAULT = 256  # coordinates; beyond this, first-order steps are cheaper
 LARGEST_HESSIAN = 3000  # coordinates
+MOST_ITERATIONS = 20_000
 MOST_RESTARTS = 10_000
 METHOD_NAMES = {
     "newton": "damped Newton",
     "lbfgs": "L-BFGS",
+    "nelder_mead": "Nelder-Mead",
     "em": "EM",
     "plain_em": "plain EM",
     "hard_em": "hard EM",
     "optax": "an optax optimiser",
+    "cutting_planes": "cutting planes",
+    "proximal_newton": "proximal Newton",
 }
+SOLVERS = {
+    "newton": Newton,
+    "lbfgs": lbfgs,
+    "nelder_mead": NelderMead,
+    "em": AcceleratedEm,
+    "plain_em": PlainEm,
+    "hard_em": PlainEm,
+}
+
+
+class Options(NamedTuple):
+    """As the user gave them."""
+
+    init: Any = None
+    restarts: Any = None
+    method: Any = "auto"
+    tol: Any = None
+    max_iter: Any = None
+    seed: Any = 0
 
 
 @dataclass(frozen=True)
@@ -60,7 +85,7 @@ class Settings:
         if tol == 0 and max_iter is None:
             raise ModelError("`tol=0` runs exactly `max_iter` iterations, so it needs `max_iter`.")
         name, solver = _choose_solver(method, likelihood)
-        cap = 3000 if name == "newton" else 20_000
+        cap = 3000 if name == "newton" else MOST_ITERATIONS
         cap = cap if max_iter is None else whole_number(max_iter, "`max_iter`", 0)
         restarts = restarts or len(inits) or None
         return cls(
@@ -83,7 +108,14 @@ class Settings:
     @property
     def final_tol(self) -> float:
         """The gain that the solver is run to, by its own estimate, so that the verdict finds less than `tol`."""
-        return {"newton": min(POLISH, self.tol), "em": self.tol / 2}.get(self.method, self.tol / 100)
+        if self.method == "newton" or self.is_rough:
+            return min(POLISH, self.tol)
+        return self.tol / (2 if self.method == "em" else 100)
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the solver is one for kinks."""
+        return self.method in ("cutting_planes", "proximal_newton")
 
     @property
     def prunes(self) -> bool:
@@ -106,9 +138,13 @@ def _choose_solver(method: Any, likelihood: Likelihood) -> tuple[str, Solver]:
     size = likelihood.space.size
     if hasattr(method, "init") and hasattr(method, "update"):
         return "optax", FirstOrder(method)
-    names = ["auto", *list(METHOD_NAMES)[:-1]]
+    names = ["auto", *SOLVERS]
     if not isinstance(method, str) or method not in names:
         raise ModelError(f"`method` must be one of {names} or an optax optimiser, but is {method!r}.")
+    if not likelihood.latent and likelihood.space.corners()[0].any() and size > LARGEST_HESSIAN:
+        raise ModelError(f"A model with a Laplace prior takes up to {LARGEST_HESSIAN:,} parameters; this has {size:,}.")
+    if method == "auto" and not likelihood.latent and (rough := declared_solver(likelihood)):
+        return rough
     if method == "auto":
         is_small = size <= NEWTON_BY_DEFAULT and not likelihood.latent
         method = "newton" if is_small else "em" if likelihood.summed else "lbfgs"
@@ -116,5 +152,4 @@ def _choose_solver(method: Any, likelihood: Likelihood) -> tuple[str, Solver]:
         raise ModelError(f"method={method!r} needs a model with latent variables, such as jx.Mixture.")
     if method == "newton" and size > LARGEST_HESSIAN:
         raise ModelError(f"Newton's method takes up to {LARGEST_HESSIAN:,} parameters; this model has {size:,}.")
-    solvers = {"newton": Newton, "lbfgs": lbfgs, "em": AcceleratedEm, "plain_em": PlainEm, "hard_em": PlainEm}
-    return method, solvers[method]()  # type: ignore[operator]
+    return method, SOLVERS[method]()  # type: ignore[operator]

@@ -7,7 +7,10 @@ import numpy as np
 
 from jaxest.errors import ModelError
 from jaxest.estimation.certify import certify
+from jaxest.estimation.kinks import secant_information
 from jaxest.estimation.objective import Objective
+from jaxest.estimation.observations import Observations
+from jaxest.estimation.sandwich import score_variance
 from jaxest.estimation.scalars import Scalars
 from jaxest.estimation.settings import LARGEST_HESSIAN
 from jaxest.estimation.verdict import Verdict
@@ -17,9 +20,12 @@ WORTH_PRINTING = 3e11  # multiplications that a summary may spend on a Hessian
 
 @dataclass(frozen=True)
 class StandardErrors:
+    """A root of a covariance is a matrix `root` in `theta` for which `root @ root.T` is that covariance."""
+
     objective: Objective
     scalars: Scalars
     verdict: Verdict
+    observations: Observations
 
     @property
     def is_pending(self) -> bool:
@@ -28,11 +34,24 @@ class StandardErrors:
     @property
     def absence(self) -> str:
         """Why a summary shows no errors, if it does not."""
-        if not self.is_pending or "_factor" in vars(self):
+        if not self.is_pending or "examined" in vars(self):
             return ""
         if self.objective.space.size > LARGEST_HESSIAN:
             return f"Standard errors are computed for up to {LARGEST_HESSIAN:,} parameters."
         return "Standard errors take a while here: ask for `.se`." * bool(self.objective.hessian_cost > WORTH_PRINTING)
+
+    @cached_property
+    def examined(self) -> Verdict:
+        """The verdict, with the root that the information gives wherever there is one."""
+        if not self.is_pending:
+            return self.verdict
+        if (size := self.objective.space.size) > LARGEST_HESSIAN:
+            raise ModelError(f"Standard errors take up to {LARGEST_HESSIAN:,} parameters; this model has {size:,}.")
+        return certify(self.objective, self.verdict.theta, 0, max(1e-2, 10 * self.verdict.gain), lambda: None)
+
+    @cached_property
+    def root(self) -> np.ndarray | None:
+        return self.examined.root if self.observations.sampling is None else self.sandwich_root(None)
 
     @cached_property
     def se(self) -> np.ndarray:
@@ -42,16 +61,25 @@ class StandardErrors:
     def cov(self) -> np.ndarray:
         return self._factor.T @ self._factor
 
+    def sandwich_root(self, clusters: np.ndarray | None) -> np.ndarray | None:
+        verdict = self.examined
+        if verdict.root is None or not verdict.root.size:
+            return None
+        filling = score_variance(self.objective.likelihood, verdict.theta, verdict.root, self.observations, clusters)
+        variances, directions = np.linalg.eigh(filling)
+        inner = directions * np.sqrt(np.maximum(variances, 0))
+        if verdict.is_on_kink:
+            inner = np.linalg.lstsq(secant_information(self.objective, verdict.theta, verdict.root), inner)[0]
+        return verdict.root @ inner
+
+    def in_scalars(self, root: np.ndarray | None) -> np.ndarray:
+        """A matrix with a column for each scalar, whose columns' products are their covariances."""
+        if root is None or not root.size:
+            return np.full((1, len(self.scalars.names)), np.nan)
+        factor = self.scalars.along(root.T)
+        is_held = ~factor.any(axis=0)  # as a `Choice` is
+        return np.where(np.any([is_held, *self.scalars.concerned(self.examined).values()], axis=0), np.nan, factor)
+
     @cached_property
     def _factor(self) -> np.ndarray:
-        verdict = self.verdict
-        if self.is_pending:
-            if (size := self.objective.space.size) > LARGEST_HESSIAN:
-                raise ModelError(f"Standard errors take up to {LARGEST_HESSIAN:,} parameters; this model has {size:,}.")
-            verdict = certify(self.objective, verdict.theta, 0, max(1e-2, 10 * verdict.gain), lambda: None)
-        if verdict.root is None or not verdict.root.size:
-            return np.full((1, len(self.scalars.names)), np.nan)
-        is_flagged = np.any(
-            [np.zeros(len(self.scalars.names), bool), *self.scalars.concerned(verdict).values()], axis=0
-        )
-        return np.where(is_flagged, np.nan, self.scalars.along(verdict.root.T))
+        return self.in_scalars(self.root)

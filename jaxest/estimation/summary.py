@@ -16,11 +16,10 @@ MOST_ROWS = 60
 HEADINGS = {"se": "std. error", "low": "95% low", "high": "95% high"}
 
 
-def summarise(fit: "Fit", table: "pd.DataFrame", estimated: list[str], footnote: str) -> str:
+def summarise(fit: "Fit", table: "pd.DataFrame", footnote: str) -> str:
     is_map = fit.log_posterior is not None
-    scores = {"log-likelihood": fit.loglik} | (
-        {"log posterior": fit.log_posterior} if is_map else {"AIC": fit.aic, "BIC": fit.bic}
-    )
+    offered = {"log-likelihood": fit.loglik, "log posterior": fit.log_posterior, "AIC": fit.aic, "BIC": fit.bic}
+    scores = {label: value for label, value in offered.items() if value is not None}
     facts = {
         "Model": str(fit.model),
         "Data": _count(fit.n_obs, "observation") + (f" of {fit.response}" if fit.response else ""),
@@ -36,7 +35,12 @@ def summarise(fit: "Fit", table: "pd.DataFrame", estimated: list[str], footnote:
         for label, text in facts.items()
     ]
     notes = [footnote, "The prior was ignored; fit_map uses it." * (fit.model.has_prior and not is_map)]
-    return "\n".join([*lines, "", _estimates(table, estimated, fit.flagged), *filter(None, notes)])
+    notes += ["The rows have sampling weights, so the errors are the sandwich's."] * (
+        fit._observations.sampling is not None
+    )
+    labels = dict(zip(fit.names, fit._scalars.labels, strict=True))
+    estimates = _estimates(table, list(labels.values()), [labels[name] for name in fit.flagged])
+    return "\n".join([*lines, "", estimates, *filter(None, notes)])
 
 
 def _estimates(table: "pd.DataFrame", estimated: list[str], flagged: list[str]) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxest.data.dataset import GLANCE
+from jaxest.data.dataset import GLANCE, Dataset
 from jaxest.data.response import Response
 from jaxest.data.table import Table
 from jaxest.errors import DataError, listing
@@ -29,7 +29,10 @@ Assemble = Callable[[Any, dict[str, Parameter], np.ndarray, bool], Likelihood]
 def bind_family(family: "Family", table: Table, request: Request, assemble: Assemble | None = None) -> Binding:
     """Read the family's rows. `assemble` makes a larger model's likelihood from this component's parameters."""
     reading = FamilyReading(family, table, request.named)
-    data = reading.training_rows(table, request.counts)
+    return _bind_rows(reading, replace(request, counts=None), assemble, reading.training_rows(table, request.counts))
+
+
+def _bind_rows(reading: FamilyReading, request: Request, assemble: Assemble | None, data: Dataset) -> Binding:
     family, glance = reading.reader.family, data.glance()
     center, unit = family.location_and_scale(glance)
     constraints = family.constraints(np.atleast_1d(center), unit)
@@ -56,10 +59,12 @@ def bind_family(family: "Family", table: Table, request: Request, assemble: Asse
             start = partial(start_regression, family, likelihood)
         else:
             likelihood = (SummedFamilyLikelihood if family.is_summed else FamilyLikelihood)(space, family, center)  # type: ignore[arg-type]
-    if request.fitting and family.can_collapse(likelihood.space.free):
+    with_prior = set(likelihood.space.with_prior) - set(regressors)  # a prior can keep a width from 0
+    if request.fitting and family.can_collapse([slot for slot in likelihood.space.free if slot not in with_prior]):
         _refuse_flat_data(family, y, y[:: -(-len(y) // GLANCE)].astype(float), reading.reader.response)
     repeats = family.is_discrete and y.shape[1] == 1 and len(data.columns) == 1
-    return Binding(likelihood, data, reading, repeats, None if likelihood.summed else start)
+    again = partial(_bind_rows, reading, request, assemble)
+    return Binding(likelihood, data, reading, repeats, None if likelihood.summed else start, again)
 
 
 def _refuse_flat_data(family: "Family", y: np.ndarray, glance: np.ndarray, response: Response) -> None:

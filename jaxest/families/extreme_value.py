@@ -24,6 +24,10 @@ class ExtremeValue(LocationScale):
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
         return super().constraints(center, unit) | {"shape": Bounded()}
 
+    @property
+    def has_moving_support(self) -> bool:
+        return True
+
     def end(self, side: int) -> Array:
         """Where a fixed shape ends the support, below (-1) or above (1). Infinite if it does not."""
         if len(self.fixed) < len(self.slots):

@@ -90,10 +90,12 @@ class Family(Formulas, Estimable):
         return {slot: value for slot, value in self.given.items() if isinstance(value, Linear)}
 
     def __repr__(self) -> str:
-        values = [(slot, self.given[slot]) for slot in self.slots if self.given[slot] is not None]
-        shown = [f"{slot}={_short(value)}" for slot, value in values]
+        shown = list(self._slots_shown().values())
         shown += [f"prior={self.joint_prior!r}"] * (self.joint_prior is not None)
         return f"{type(self).__name__}({', '.join([*shown, *self._settings_shown()])})"
+
+    def _slots_shown(self) -> dict[str, str]:
+        return {slot: f"{slot}={_short(value)}" for slot, value in self.given.items() if value is not None}
 
     def _settings_shown(self) -> list[str]:
         return []

@@ -79,6 +79,19 @@ class Formulas(ABC):
         """The range that the support must cover, on the host."""
         return float(rows["y"].min()), float(rows["y"].max())
 
+    @property
+    def has_tails(self) -> bool:
+        return type(self).log_tails is not Formulas.log_tails
+
+    @property
+    def has_moving_support(self) -> bool:
+        """Whether the slots decide which values are possible."""
+        return bool(self.end_points(0.0, 1.0))
+
+    def as_observed(self, drawn: np.ndarray, rows: Params) -> Params:
+        """The entries of the rows that change when their responses are these draws."""
+        return {"y": drawn}
+
     def in_support(self, row: Params) -> Array:
         low, high = self.support
         if self.is_discrete:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space
@@ -23,8 +24,11 @@ class FamilyLikelihood(Likelihood):
         return lanes * 4 * self.center.size
 
     @property
-    def has_kinks(self) -> bool:
-        return any(slot in self.space.free for slot in self.family.kinked_slots)
+    def has_cliffs(self) -> bool:
+        return self.family.has_moving_support
+
+    def kinked(self) -> np.ndarray:
+        return self.space.mask(self.family.kinked_slots)
 
     def slots_at(self, params: Params, row: Any) -> Params:
         """The family's parameters in one row."""

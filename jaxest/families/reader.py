@@ -1,6 +1,6 @@
 """Reading a family's rows from a table, and checking them against its support."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +32,7 @@ class Reader:
         self._check_width(y)
         present = self._present(y)
         row = {"y": y if self.family.is_vector else y[:, 0], **self.covariates(table, present)}
-        if np.isfinite(self.family.support).any():
+        if np.isfinite(self.family.support).any() or self.family.inner:
             with np.errstate(invalid="ignore"):
                 inside = self.family.in_support(row)
             outside = any_in_row(~inside) & (True if present is None else present)
@@ -49,12 +49,15 @@ class Reader:
     def covariates(self, table: Table, present: np.ndarray | None) -> Params:
         """The columns that the family's formulas take as known."""
         known = {}
-        for key, name in self.family.columns.items():
+        for key, name in self.known_columns().items():
             known[key] = table.numbers(name)
             is_allowed, requirement = self.family.check_known(key, known[key])
             if (bad := ~is_allowed if present is None else ~is_allowed & present).any():
                 raise DataError(f"Column {name!r} must hold {requirement}, but does not in {name_rows(bad)}.")
         return known
+
+    def known_columns(self) -> Mapping[str, Hashable]:
+        return self.family.columns
 
     def decode(self, drawn: np.ndarray) -> np.ndarray:
         """Drawn responses, as the user would write them."""

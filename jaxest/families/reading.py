@@ -52,6 +52,14 @@ class FamilyReading(Reading):
         designs = {slot: self.designs[key] for slot, key in self.keys.items()}
         return {slot: ["Intercept"] * d.has_intercept + list(d.names or ()) for slot, d in designs.items()}
 
+    @property
+    def axes(self) -> dict[str, list[list[Any] | None]]:
+        terms, levels = self.terms, self.levels
+        axes: dict[str, list[list[Any] | None]] = {slot: [names] for slot, names in terms.items()}
+        if levels and "probs" in self.reader.family.slots:
+            axes["probs"] = [levels[1:], terms["probs"]] if "probs" in terms else [levels]
+        return axes
+
     def training_rows(self, table: Table, counts: np.ndarray | None) -> Dataset:
         row, present = self.reader(table)
         columns, gaps = self._variables(table)
@@ -84,7 +92,18 @@ class FamilyReading(Reading):
         return self.reader.decode(drawn)
 
     def named(self, columns: Any) -> dict[Hashable, np.ndarray]:
-        return {"the response": columns["y"]}
+        return {self._response_name: columns["y"]}
+
+    def name_drawn(self, drawn: Any) -> dict[Hashable, np.ndarray]:
+        return {self._response_name: drawn}
+
+    def with_drawn(self, columns: Any, drawn: dict[Hashable, np.ndarray]) -> Params:
+        return columns | self.reader.family.as_observed(drawn.get(self._response_name, [*drawn.values()][0]), columns)
+
+    @property
+    def _response_name(self) -> Hashable:
+        names = self.reader.response.names
+        return names[0] if names and len(names) == 1 else names
 
     def _variables(self, table: Table) -> tuple[dict[str, Columns], dict[Hashable, np.ndarray]]:
         """The columns of each design, and the gaps in them."""

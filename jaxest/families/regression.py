@@ -15,7 +15,7 @@ from jaxest.models.constraints import Bounded, Constraint, Simplex
 from jaxest.models.likelihood import LinearLikelihood
 from jaxest.models.linear import Linear
 from jaxest.models.links import LINKS
-from jaxest.models.parameters import Parameter
+from jaxest.models.parameters import ListedPrior, Parameter
 from jaxest.numerics.trees import Array, Params, pytree, static
 
 if TYPE_CHECKING:
@@ -43,6 +43,10 @@ class RegressionLikelihood(FamilyLikelihood, LinearLikelihood):
 
     def width(self, lanes: int = 1) -> int:
         return sum(len(self.coefficients(slot).center) for slot in self.regressed) + super().width(lanes)
+
+    @property
+    def has_cliffs(self) -> bool:
+        return super().has_cliffs or any(regressor.limits is not None for regressor in self.regressors.values())
 
     def coefficients(self, slot: str) -> Coefficients:
         return cast(Coefficients, self.space.constraints[slot])
@@ -89,21 +93,24 @@ def regress(
         raise ModelError(f"The regression of `{slot}` has no terms and no intercept.")
     origin, unit = (np.broadcast_to(v, outputs)[..., None] for v in _predictor_scale(link, own))
     mean, sd = x.mean(axis=0), x.std(axis=0) * (np.ptp(x, axis=0) > 0)
-    intercept = Bounded((*outputs, int(has_intercept)), center=origin, unit=unit)
     priors = (linear.intercept_prior, linear.prior) if use_priors else (None, None)
+    has_corner = bool(priors[0] and priors[0].corner())
+    intercept = Bounded((*outputs, int(has_intercept)), center=origin * (not has_corner), unit=unit)
     intercept = intercept.within(*priors[0].span()) if priors[0] else intercept
     # A bound on the intercept, or a corner in its prior, is about the intercept at 0.
-    may_centre = has_intercept and not intercept.logarithmic().any() and not (priors[0] and priors[0].corner())
+    may_centre = has_intercept and not intercept.logarithmic().any() and not has_corner
     center = np.where(may_centre & (sd > 0) & (np.abs(mean) > FAR_FROM_ZERO * sd), mean, 0.0)
     size = np.hypot(sd, mean - center)
     slopes = Bounded((*outputs, x.shape[1]), unit=unit / np.where(size > 0, size, 1.0))
+    if any(isinstance(prior, ListedPrior) for prior in priors):
+        raise ModelError(f"The coefficients of `{slot}` cannot have a Choice prior. Write them in a jx.Model.")
     if priors[1]:
         priors[1].check_as_prior(f"{slot}'s slopes", slopes.shape)
         slopes = slopes.within(*priors[1].span())
-    coefficients = Coefficients(intercept, slopes, center)
+    coefficients = Coefficients(intercept, slopes, center, own)
     (least, most), (low, high) = LINKS[link].span, own.bounds
     limits = None if np.all(low <= least) and np.all(most <= high) else (low, high)
-    prior = CoefficientPrior(*priors, coefficients) if any(priors) else None
+    prior = CoefficientPrior(priors[0], priors[1], coefficients) if any(priors) else None
     return Parameter(coefficients, prior), Regressor(limits, link, key)
 
 

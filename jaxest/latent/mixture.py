@@ -91,6 +91,8 @@ class Mixture(Estimable):
         weights = np.ones(1) if self.k == 1 else self.weights
         fixed = family.fixed | ({} if weights is None else {"weights": weights})
         space = Space.of(parameters, fixed, use_priors, family.joint_prior)
+        if space.n_listed().any() or any(prior.corner() for prior in space.priors.values()):
+            raise ModelError("A mixture's components need smooth priors, which Choice and Laplace are not.")
         return MixtureLikelihood(space, family, center, self.k, self.shared, self._is_exchangeable(space))
 
     def _is_exchangeable(self, space: Space) -> bool:

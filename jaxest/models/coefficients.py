@@ -21,6 +21,7 @@ class Coefficients(Constraint):
     intercept: Bounded  # its last axis has length 1 or 0
     slopes: Bounded
     center: Array
+    slot: Constraint  # the values of what is regressed
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -60,6 +61,9 @@ class Coefficients(Constraint):
 
     def nearest_edge(self, value: np.ndarray) -> np.ndarray:
         return self._joined(part.nearest_edge(own) for part, own in self._parts(value))
+
+    def is_edge(self, value: np.ndarray | None) -> bool:
+        return self.slot.is_edge(value)
 
     def to_public(self, value: Array) -> Array:
         return self._moved(value, -self.center)

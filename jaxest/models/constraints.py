@@ -30,6 +30,11 @@ class Constraint(ABC):
         return math.prod(self.shape)
 
     @property
+    def n_listed(self) -> int:
+        """The length of the list that each coordinate picks from, or 0."""
+        return 0
+
+    @property
     @abstractmethod
     def requirement(self) -> str:
         """What a value must be, in words."""
@@ -65,6 +70,10 @@ class Constraint(ABC):
 
     def nearest_edge(self, value: np.ndarray) -> np.ndarray:
         return value
+
+    def is_edge(self, value: np.ndarray | None) -> bool:
+        """Whether a public value is on an edge that is itself allowed; for None, whether there is such an edge."""
+        return False
 
     def to_public(self, value: Array) -> Array:
         return value
@@ -135,6 +144,12 @@ class Bounded(Constraint):
         inside = (value >= low) & (value <= high) if self.closed else (value > low) & (value < high)
         return bool(np.all((inside & np.isfinite(value)) | (self.has_limit & (value == np.inf))))
 
+    def is_edge(self, value: np.ndarray | None) -> bool:
+        low, high = self.bounds
+        if value is None:  # a parameter that may be 0 is taken to be so when it is left out
+            return self.has_limit or (self.closed and bool(np.any((low >= 0) | (high <= 0))))
+        return bool(np.any((value == low) | (value == high)))
+
     def from_public(self, value: Array) -> Array:
         return jnp.minimum(value, AS_INFINITE) if self.has_limit else value
 
@@ -191,6 +206,9 @@ class Simplex(Constraint):
 
     def nearest_edge(self, value: Array) -> Array:
         return np.round(value)
+
+    def is_edge(self, value: np.ndarray | None) -> bool:
+        return value is not None and not value.all()
 
 
 @pytree

@@ -95,7 +95,8 @@ class Model(Estimable):
         if prior:
             _check_one_number(prior, "`log_prior`", "Sum over the parameters' entries.")
         likelihood = CustomLikelihood(self._spaces[request.use_priors], loglik, prior, sample, loglik.values_computed())
-        reading = CustomReading({name: (columns[name].shape[1:], types[name]) for name in used})
+        undrawn = [name for name, is_read in zip(used, sample.reads() if sample else (), strict=False) if not is_read]
+        reading = CustomReading({name: (columns[name].shape[1:], types[name]) for name in used}, undrawn)
         return Binding(likelihood, Dataset(reading.rows(table)[0], request.counts).keep(), reading)
 
     @property
@@ -131,6 +132,7 @@ class CustomLikelihood(Likelihood):
     joint_prior: Traced | None
     sample: Traced | None
     values_per_row: int = static()
+    knows_its_kinks = False
 
     def width(self, lanes: int = 1) -> int:
         return lanes * (self.values_per_row // 4 + 1)  # most are fused away and never stored
@@ -139,6 +141,10 @@ class CustomLikelihood(Likelihood):
     def takes_lanes(self) -> bool:
         # Batched LAPACK calls can deadlock; see `numerics.linalg`.
         return not any(traced and traced.calls_lapack() for traced in (self.loglik, self.joint_prior))
+
+    @property
+    def has_prior(self) -> bool:
+        return self.joint_prior is not None or super().has_prior
 
     def log_density(self, params: Params, row: Any) -> Array:
         return jnp.reshape(self.loglik(row, params), ())

@@ -53,12 +53,33 @@ def choose_types(columns: Columns, names_read: Callable[[Types], list[Any]]) -> 
 @dataclass(frozen=True)
 class CustomReading(Reading):
     layout: dict[Any, tuple[tuple[int, ...], type]]  # each column's row shape and type
+    undrawn: list[Any]  # the columns that `loglik` reads and `sample` does not
 
     def rows(self, table: Table) -> tuple[list[Any], None]:
         return [_read(table, name, *form) for name, form in self.layout.items()], None
 
     def named(self, columns: Any) -> dict[Hashable, np.ndarray]:
         return dict(zip(self.layout, widen(columns), strict=True))
+
+    def name_drawn(self, drawn: Any) -> dict[Hashable, np.ndarray]:
+        if isinstance(drawn, dict):
+            return drawn
+        candidates = [None] if None in self.layout else self.undrawn
+        if len(candidates) != 1:
+            raise ModelError(
+                f"It is not clear which of the columns {quoted(self.layout)} `sample` draws. Have it return a dict, "
+                "as in {'y': draw}."
+            )
+        return {candidates[0]: drawn}
+
+    def with_drawn(self, columns: Any, drawn: dict[Hashable, np.ndarray]) -> list[Any]:
+        drawn = {None: [*drawn.values()][0]} if None in self.layout else drawn
+        if not drawn.keys() & self.layout.keys():
+            raise ModelError(f"The draws are of {quoted(drawn)}, but the model reads {quoted(self.layout)}.")
+        return [
+            old if name not in drawn else drawn[name] if kind is np.float64 else Whole(drawn[name].astype(kind))
+            for old, (name, (_, kind)) in zip(columns, self.layout.items(), strict=True)
+        ]
 
 
 def _read(table: Table, name: Any, shape: tuple[int, ...], kind: type) -> Any:

@@ -6,7 +6,7 @@ functions of one start's parameters, in their working form.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -25,6 +25,7 @@ class Likelihood(ABC):
     summed: ClassVar[bool] = False  # declares the methods of `SummedLikelihood`
     linear: ClassVar[bool] = False  # declares those of `LinearLikelihood`
     latent: ClassVar[bool] = False  # declares those of `jaxest.latent.MixtureLikelihood`
+    knows_its_kinks: ClassVar[bool] = True  # if not, they are looked for when a climb goes badly
 
     @abstractmethod
     def width(self, lanes: int = 1) -> int:
@@ -36,9 +37,17 @@ class Likelihood(ABC):
         return True
 
     @property
-    def has_kinks(self) -> bool:
-        """Whether the log-density is known to have corners in the free parameters."""
+    def has_prior(self) -> bool:
+        return bool(self.space.with_prior)
+
+    @property
+    def has_cliffs(self) -> bool:
+        """Whether a row's density may drop to 0 at values that the parameters' constraints allow."""
         return False
+
+    def kinked(self) -> np.ndarray:
+        """The coordinates in which a row's log-density is known to have corners."""
+        return np.zeros(self.space.size, bool)
 
     @abstractmethod
     def log_density(self, params: Params, row: Any) -> Array:
@@ -60,6 +69,14 @@ class Likelihood(ABC):
 
     def chunk_loglik(self, params: Params, chunk: Any, weights: Array) -> Array:
         return weighted_sum(self.log_densities(params, chunk), weights)
+
+    def scores(self, theta: Array, along: Array, chunk: Any) -> Array:
+        """Each row's slope along each column, as (rows, columns)."""
+
+        def logliks(theta: Array) -> Array:
+            return self.log_densities(self.space.constrain(theta), chunk)
+
+        return jax.vmap(lambda column: jax.jvp(logliks, (theta,), (column,))[1], 1, 1)(along)
 
     def centred(self) -> Self:
         """The same model on its most accurate arithmetic; itself, if it is on that already."""
@@ -154,6 +171,11 @@ class Reading(ABC):
         """The names of each regressed slot's coefficients."""
         return {}
 
+    @property
+    def axes(self) -> dict[str, list[list[Any] | None]]:
+        """For some parameters, labels for the entries along each of their last axes."""
+        return {}
+
     @abstractmethod
     def rows(self, table: Table) -> tuple[Any, np.ndarray | None]:
         """The columns, and which rows have a response (None if all do)."""
@@ -170,6 +192,14 @@ class Reading(ABC):
         """Drawn responses, as the user would write them."""
         return drawn
 
+    @abstractmethod
+    def name_drawn(self, drawn: Any) -> dict[Hashable, np.ndarray]:
+        """Drawn responses, with the keys that `named` would give them."""
+
+    @abstractmethod
+    def with_drawn(self, columns: Any, drawn: dict[Hashable, np.ndarray]) -> Any:
+        """The columns with other responses, which may have more leading axes."""
+
 
 @dataclass(frozen=True)
 class Binding:
@@ -178,6 +208,10 @@ class Binding:
     reading: Reading
     discrete: bool = False  # whether rows repeat enough to be worth merging
     start: Callable[[Dataset], Params] | None = None  # the model's own guess at the public values
+    again: Callable[[Dataset], "Binding"] | None = None  # for a model whose parameter space depends on its rows
+
+    def on(self, data: Dataset) -> "Binding":
+        return self.again(data) if self.again else replace(self, data=data)
 
 
 @dataclass(frozen=True)

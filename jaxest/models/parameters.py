@@ -32,6 +32,12 @@ class Prior(Protocol):
 
 
 @runtime_checkable
+class ListedPrior(Prior, Protocol):
+    def listed_values(self) -> np.ndarray:
+        """The only values that it allows: numbers for each entry, or whole values along the first axis."""
+
+
+@runtime_checkable
 class JointPrior(Protocol):
     """A prior on all of a family's slots together. It is a pytree."""
 

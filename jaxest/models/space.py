@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxest.errors import ModelError
 from jaxest.models.constraints import Bounded, Constraint
-from jaxest.models.parameters import JointPrior, Parameter, Prior, checked_value
+from jaxest.models.listed import Listed
+from jaxest.models.parameters import JointPrior, ListedPrior, Parameter, Prior, checked_value
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params, pytree, static
 
@@ -95,6 +96,26 @@ class Space:
     def logarithmic(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, bool), *(c.logarithmic() for _, c, _ in self.blocks())])
 
+    def n_listed(self) -> np.ndarray:
+        return np.repeat([c.n_listed for _, c, _ in self.blocks()], [c.size for _, c, _ in self.blocks()])
+
+    def corners(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where a prior is a multiple of `-abs(theta)`, that multiple; and the coordinates with any other corner."""
+        slopes, elsewhere = np.zeros(self.size), np.zeros(self.size, bool)
+        for name, constraint, place in self.blocks():
+            if corner := name in self.priors and self.priors[name].corner():
+                at, slope = (np.broadcast_to(part, constraint.shape).ravel() for part in corner)
+                if len(at) != constraint.size:
+                    elsewhere[place] = True
+                    continue
+                zero, one = (self.values_at(np.full(self.size, fill))[name].ravel() for fill in (0.0, 1.0))
+                is_plain = (zero == at) & ~constraint.logarithmic()
+                is_inside = ((at > np.ravel(constraint.bounds[0])) & (at < np.ravel(constraint.bounds[1]))) & (
+                    slope > 0
+                )
+                slopes[place], elsewhere[place] = is_plain * slope * (one - zero), is_inside & ~is_plain
+        return slopes, elsewhere
+
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         return np.concatenate([c.reaches_edge(direction[at]) for _, c, at in self.blocks()])
 
@@ -157,6 +178,10 @@ def _supported_by_prior(name: str, parameter: Parameter) -> Constraint:
     if not isinstance(prior, Prior):
         raise ModelError(f"The prior on `{name}` must be a family such as jx.Normal(0, 1), but is {prior!r}.")
     prior.check_as_prior(name, constraint.shape)
+    if isinstance(prior, ListedPrior):
+        for value in prior.listed_values():
+            checked_value(value, constraint, f"Each value that the prior on `{name}` lists")
+        return Listed(constraint, prior.listed_values())
     if not isinstance(constraint, Bounded):
         return constraint
     narrowed = constraint.within(*prior.span())

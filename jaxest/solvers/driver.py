@@ -5,7 +5,7 @@ but lanes are regrouped only at fixed iteration counts, so results do not depend
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, concatenate, put, select, take, to_host
-from jaxest.solvers.lane import Code, Lane, Solver
+from jaxest.solvers.lane import Code, HostSolver, Lane, Solver, SteppedSolver
 
 LONGEST_ROUND = 64  # steps
 ROUND_SECONDS = 0.2
@@ -34,11 +34,12 @@ class Trace(NamedTuple):
 class Batch:
     """Lanes on the host, and the history of their climbs."""
 
-    def __init__(self, solver: Solver, on_round: Callable[[], None] = lambda: None) -> None:
-        self.solver, self.on_round = solver, on_round
+    def __init__(self, solver: Solver, on_round: Callable[[], None] = lambda: None, keeps_history: bool = True) -> None:
+        self.solver, self.on_round, self.keeps_history = solver, on_round, keeps_history
         self.lanes: Any = None
         self.careful = np.zeros(0, bool)
         self._rounds: list[tuple[np.ndarray, int, Trace]] = []
+        self._climbs: dict[int, Iterator[Lane]] = {}  # of a host solver, paused
 
     def __len__(self) -> int:
         return len(self.careful)
@@ -50,6 +51,10 @@ class Batch:
 
     def run(self, objective: Any, index: np.ndarray, until: int, tol: float, width: int) -> None:
         """Step the lanes in `index`, `width` at a time, until each stops or has done `until` iterations."""
+        if isinstance(self.solver, HostSolver):
+            for lane in index:
+                self._run_on_host(self.solver, objective, lane, until, tol)
+            return
         for careful in (False, True):
             version = (objective.careful() if careful else objective).for_lanes(width)
             chosen = index[self.careful[index] == careful]
@@ -59,6 +64,11 @@ class Batch:
             imprecise = chosen[self.lanes.code[chosen] == Code.IMPRECISE]
             self.careful[imprecise], self.lanes.code[imprecise] = True, Code.FRESH
 
+    def switch(self, solver: Solver, objective: Any) -> None:
+        """Go on from where the lanes are, with another solver."""
+        self.solver, self._climbs = solver, {}
+        self.lanes = solver.init(objective, self.lanes.theta)._replace(value=self.lanes.value, n_iter=self.lanes.n_iter)
+
     def history(self, lane: int) -> list[tuple[int, Trace]]:
         """One lane's steps, in pieces, each with the number of rows that it ran on."""
         pieces = []
@@ -66,6 +76,24 @@ class Batch:
             for column in np.flatnonzero(block == lane):
                 pieces.append((n_rows, take(trace, (trace.moved[:, column], column))))
         return pieces
+
+    def _run_on_host(self, solver: HostSolver, objective: Any, i: int, until: int, tol: float) -> None:
+        lanes, steps = self.lanes, []
+        while _is_active(take(lanes._replace(memory=None), i), until):
+            is_fresh = lanes.code[i] == Code.FRESH
+            if is_fresh or i not in self._climbs:
+                self._climbs[i] = solver.climb(objective, lanes.theta[i].copy(), tol)
+            lane = next(self._climbs[i])._replace(n_iter=lanes.n_iter[i] + (not is_fresh))
+            put(lanes if lane.memory else lanes._replace(memory=None), i, lane)
+            if lane.code != Code.RUNNING:
+                del self._climbs[i]
+                lanes.code[i] = Code.RUNNING if tol < 0 and lane.code == Code.CONVERGED else lane.code
+            loglik = lane.value - (float(_log_prior(objective, lane.theta)) if objective.has_prior else 0.0)
+            steps.append((True, lane.n_iter, lane.value, loglik, lane.theta[: _recorded(len(lane.theta))]))
+            self.on_round()
+        if steps and self.keeps_history:
+            trace = Trace(*(np.array(part)[:, None] for part in zip(*steps, strict=True)))
+            self._rounds.append((np.array([i]), objective.n_rows, trace))
 
     def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float) -> None:
         lanes = take(self.lanes, np.resize(block, objective.lanes))
@@ -75,7 +103,10 @@ class Batch:
             started = time.perf_counter()
             lanes, trace, done, is_active = _round(self.solver, objective, lanes, steps, until, float(tol))
             done, elapsed = int(done), time.perf_counter() - started
-            self._rounds.append((block, objective.n_rows, take(to_host(trace), slice(done))))
+            if self.keeps_history:
+                self._rounds.append(
+                    (block, objective.n_rows, to_host(take(jax.tree.map(np.asarray, trace), slice(done))))
+                )
             steps = int(np.clip(ROUND_SECONDS * done / elapsed, 1, LONGEST_ROUND))
             self.on_round()
         put(self.lanes, block, take(jax.tree.map(np.asarray, lanes), slice(len(block))))
@@ -85,12 +116,21 @@ def _is_active(lanes: Lane, until: Array) -> Array:
     return (lanes.code == int(Code.FRESH)) | ((lanes.code == int(Code.RUNNING)) & (lanes.n_iter < until))
 
 
+def _recorded(size: int) -> int:
+    return size if size <= MOST_RECORDED else 0
+
+
+@jit
+def _log_prior(objective: Any, theta: Array) -> Array:
+    return objective.log_prior(theta)
+
+
 @jit
 def _round(
-    solver: Solver, objective: Any, lanes: Lane, steps: Array, until: Array, tol: Array
+    solver: SteppedSolver, objective: Any, lanes: Lane, steps: Array, until: Array, tol: Array
 ) -> tuple[Lane, Trace, Array, Array]:
     width, size = lanes.theta.shape
-    recorded = size if size <= MOST_RECORDED else 0
+    recorded = _recorded(size)
 
     def advance(lane: Lane) -> tuple[Lane, Trace]:
         moved = _is_active(lane, until)

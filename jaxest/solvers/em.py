@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.numerics.trees import Array, pytree, select
-from jaxest.solvers.lane import Code, Lane, Solver, all_finite, first_code, fresh_lanes
+from jaxest.solvers.lane import Code, Lane, SteppedSolver, all_finite, first_code, fresh_lanes
 
 PAIRS = 8
 FIRST_RADIUS = 0.1
@@ -43,7 +43,7 @@ class PlainMemory(NamedTuple):
 
 
 @pytree
-class PlainEm(Solver):
+class PlainEm(SteppedSolver):
     def init(self, objective: Any, thetas: np.ndarray) -> Lane:
         return fresh_lanes(thetas, PlainMemory(np.zeros_like(thetas), np.zeros_like(thetas), np.zeros(len(thetas))))
 
@@ -73,7 +73,7 @@ class Memory(NamedTuple):
 
 
 @pytree
-class AcceleratedEm(Solver):
+class AcceleratedEm(SteppedSolver):
     def init(self, objective: Any, thetas: np.ndarray) -> Lane:
         n, size = thetas.shape
         gradient, move, extra = np.zeros((3, n, size))

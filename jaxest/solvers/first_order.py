@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, put, pytree, select, static, take, to_host
-from jaxest.solvers.lane import Code, Lane, Solver, all_finite, first_code, fresh_lanes
+from jaxest.solvers.lane import Code, Lane, SteppedSolver, all_finite, first_code, fresh_lanes
 
 PROBES = 8
 
@@ -26,7 +26,7 @@ class Memory(NamedTuple):
 
 
 @pytree
-class FirstOrder(Solver):
+class FirstOrder(SteppedSolver):
     """The objective gives `value_and_gradient(theta)`, `n_obs` and `is_careful`."""
 
     optimiser: Any = static()

@@ -1,6 +1,7 @@
 """What a solver is: a pure `init` and `step` over one start, which the driver runs as a lane of a batch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -32,19 +33,42 @@ class Lane(NamedTuple):
 
 
 class Solver(ABC):
-    """A pytree. The objective that it is given is one too, and has the methods that this solver calls."""
+    """The objective that it is given is a pytree, and has the methods that this solver calls."""
 
     @abstractmethod
     def init(self, objective: Any, thetas: np.ndarray) -> Lane:
         """A batch of lanes, on the host."""
 
+    def retune(self, objective: Any, lanes: Lane) -> Lane:
+        """Called on the host, now and then, with the lanes that are still running."""
+        return lanes
+
+
+class SteppedSolver(Solver):
+    """A pytree, whose steps are compiled and batched."""
+
     @abstractmethod
     def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
         """One pass over the data."""
 
-    def retune(self, objective: Any, lanes: Lane) -> Lane:
-        """Called on the host, now and then, with the lanes that are still running."""
-        return lanes
+
+class HostSolver(Solver):
+    """One whose steps call SciPy, so that it climbs one lane at a time."""
+
+    def init(self, objective: Any, thetas: np.ndarray) -> Lane:
+        return fresh_lanes(thetas, self.blank(thetas))
+
+    def blank(self, thetas: np.ndarray) -> Any:
+        """The memory of a batch, in which `climb` may leave something for the verdict."""
+        return None
+
+    @abstractmethod
+    def climb(self, objective: Any, theta: np.ndarray, tol: float) -> Iterator[Lane]:
+        """Where the lane stands at the start, and after each iteration."""
+
+
+def standing(theta: Array, value: float, gain: float = np.inf, code: Code = Code.RUNNING, memory: Any = None) -> Lane:
+    return Lane(theta, value, gain, 0, code, memory)
 
 
 def fresh_lanes(thetas: Array, memory: Any) -> Lane:

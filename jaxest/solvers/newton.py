@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.numerics.trees import Array, pytree, select
-from jaxest.solvers.lane import Code, Lane, Solver, all_finite, first_code, fresh_lanes, rounding
+from jaxest.solvers.lane import Code, Lane, SteppedSolver, all_finite, first_code, fresh_lanes, rounding
 
 POLISH = 1e-9  # the gain that Newton is run to; a runaway shows only at a gain this small
 RESOLVED = 1e-11  # scaled curvatures below this are left to a change of basis
@@ -46,7 +46,7 @@ class Memory(NamedTuple):
 
 
 @pytree
-class Newton(Solver):
+class Newton(SteppedSolver):
     """The objective gives `derivatives(theta, basis)`, `logarithmic` and `is_careful`."""
 
     def init(self, objective: Any, thetas: np.ndarray, basis: Array = None, styles: Array = STYLES[0]) -> Lane:

@@ -1,7 +1,9 @@
-"""A progress bar over a fit's starts."""
+"""A progress bar over a fit's starts, or a bootstrap's replicates."""
 
 import time
 from typing import Any
+
+from jaxest.errors import ModelError
 
 PATIENCE = 1.5  # seconds of work before an automatic bar appears
 
@@ -9,8 +11,11 @@ PATIENCE = 1.5  # seconds of work before an automatic bar appears
 class Progress:
     """With "auto", the bar appears only on long work and only on a terminal or in a notebook."""
 
-    def __init__(self, wanted: bool | str) -> None:
+    def __init__(self, wanted: bool | str, unit: str = "starts") -> None:
+        if wanted not in ("auto", True, False):
+            raise ModelError(f"`progress` must be True, False or 'auto', but is {wanted!r}.")
         self.wanted, self.started = wanted, time.monotonic()
+        self.unit = unit
         self.bar: Any = None
 
     @property
@@ -22,7 +27,7 @@ class Progress:
             from tqdm.auto import tqdm
 
             quiet = None if self.wanted == "auto" else False
-            layout = "{desc}: {bar} {n_fmt}/{total_fmt} starts [{elapsed}{postfix}]"
+            layout = "{desc}: {bar} {n_fmt}/{total_fmt} " + self.unit + " [{elapsed}{postfix}]"
             self.bar = tqdm(desc="Fitting", total=total, disable=quiet, leave=False, miniters=0, bar_format=layout)
         self.bar.total = total
         self.bar.set_postfix_str(stage, refresh=False)

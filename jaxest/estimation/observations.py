@@ -1,0 +1,84 @@
+"""The rows that a fit used, kept for the calls that read them again."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.data.rows import Rows
+from jaxest.data.table import Table, in_all_rows, is_name, rows_kept
+from jaxest.errors import DataError, name_rows
+from jaxest.models.likelihood import Reading
+from jaxest.numerics.trees import take, to_host
+
+
+@dataclass(frozen=True)
+class Observations:
+    """In the user's order. The columns are the fit's own copy."""
+
+    columns: Any  # on the device and padded, unless the fit ran on merged rows
+    n_rows: int
+    weights: np.ndarray | None  # counts times sampling weights
+    sampling: np.ndarray | None  # with a mean of 1
+    kept: np.ndarray | None
+    reading: Reading
+    table: Table | None  # the user's, for columns that are named later
+
+    @classmethod
+    def of(
+        cls, data: Dataset, rows: Rows | None, sampling: np.ndarray | None, reading: Reading, table: Table | None
+    ) -> "Observations":
+        """`rows` are `data` on the device, if they are there."""
+        columns = to_host(data.columns) if rows is None else rows.columns
+        return cls(columns, len(data), data.counts, sampling, data.kept, reading, table)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"table": None}
+
+    @property
+    def data(self) -> Dataset:
+        return Dataset(take(jax.tree.map(np.asarray, self.columns), slice(self.n_rows)), self.weights, self.kept)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.data.weights / (1.0 if self.sampling is None else self.sampling)
+
+    def cluster_codes(self, cluster: Any) -> np.ndarray:
+        """Each row's cluster, numbered from 0. `cluster` is a column's name, or a label for each of the user's rows."""
+        import pandas as pd
+
+        labels = np.ma.asarray(self._column(cluster) if is_name(cluster) else cluster)
+        n = self.n_rows if self.kept is None else len(self.kept)
+        if labels.shape not in [(n,), (n, 1)]:
+            raise DataError(f"`cluster` has shape {labels.shape}; it needs one label for each of {n:,} rows.")
+        codes = pd.factorize(rows_kept(labels.data.ravel(), self.kept))[0]
+        if (is_missing := (codes < 0) | rows_kept(np.ma.getmaskarray(labels).ravel(), self.kept)).any():
+            raise DataError(f"`cluster` is missing in {name_rows(in_all_rows(is_missing, self.kept))}.")
+        if not codes.any():
+            raise DataError("`cluster` puts every row in one cluster, but errors need at least two.")
+        return codes
+
+    def _column(self, name: Any) -> Any:
+        if self.table is None:
+            raise DataError(f"A copied or unpickled fit has no column {name!r}. Pass the labels themselves.")
+        column = self.table.column(name)
+        try:
+            now = jax.tree.leaves(
+                take(self.reading.rows(self.table)[0], slice(None) if self.kept is None else self.kept)
+            )
+            pairs = zip(now, jax.tree.leaves(self.data.columns), strict=True)
+            is_same = all(np.allclose(a, b, rtol=1e-9, atol=1e-12, equal_nan=True) for a, b in pairs)
+        except (DataError, IndexError):
+            is_same = False
+        if not is_same:
+            raise DataError(f"The data have changed since the fit, so column {name!r} may not match its rows. Refit.")
+        return column
+
+
+def with_sampling_weights(data: Dataset, sampling: np.ndarray) -> tuple[Dataset, np.ndarray]:
+    """`data` has counts times `sampling` as its counts. Rescale both so that the total is that of the counts alone."""
+    sampling = rows_kept(sampling, data.kept)
+    factor = (data.weights / sampling).sum() / data.n_obs
+    return replace(data, counts=data.weights * factor), sampling * factor

@@ -1,0 +1,97 @@
+"""A model bound to its data with a fit's options, and the way from that to a `Fit`."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.data.table import Table
+from jaxest.estimation.direct_search import search_direct
+from jaxest.estimation.fit import Fit, frozen
+from jaxest.estimation.latent_search import search_latent
+from jaxest.estimation.messages import message
+from jaxest.estimation.observations import Observations
+from jaxest.estimation.race import Race
+from jaxest.estimation.record import Record
+from jaxest.estimation.scalars import Scalars
+from jaxest.estimation.settings import Options, Settings
+from jaxest.estimation.standard_errors import StandardErrors
+from jaxest.estimation.verdict import Verdict
+from jaxest.latent.likelihood import MixtureLikelihood
+from jaxest.models.likelihood import Binding, Estimable, Likelihood
+from jaxest.numerics.precision import jit
+from jaxest.numerics.trees import Array
+from jaxest.solvers.progress import Progress
+
+
+@dataclass(frozen=True)
+class Problem:
+    model: Estimable
+    binding: Binding
+    use_priors: bool
+    options: Options
+    sampling: np.ndarray | None = None  # the weights of the rows used, which their counts already include
+    table: Table | None = None
+
+    def on(self, data: Dataset, **options: Any) -> "Problem":
+        """The same model on other rows of the same layout."""
+        return Problem(self.model, self.binding.on(data), self.use_priors, self.options._replace(**options))
+
+    def solve(self, progress: bool | str = False) -> Fit:
+        binding, likelihood = self.binding, self.binding.likelihood
+        settings = Settings.of(likelihood, binding.data.n_obs, *self.options)
+        rows = binding.data.merge_repeats() if binding.discrete else binding.data
+        if settings.method == "hard_em":
+            likelihood = replace(cast(MixtureLikelihood, likelihood), is_hard=True)
+        with Progress(progress) as bar:
+            race = Race(likelihood, rows, settings, bar)
+            if likelihood.latent:
+                return self._assemble(race, *search_latent(race))
+            return self._assemble(
+                race, *search_direct(race, self.model.init, binding.start(rows) if binding.start else {})
+            )
+
+    def _assemble(self, race: Race, lane: int, verdict: Verdict) -> Fit:
+        binding = self.binding
+        likelihood = binding.likelihood.centred() if race.batch.careful[lane] else binding.likelihood
+        if likelihood.latent and race.entries[lane].kind == "init":
+            likelihood = replace(cast(MixtureLikelihood, likelihood), exchangeable=False)
+        race.lanes.theta[lane], race.lanes.value[lane] = verdict.theta, verdict.value
+        log_priors = np.array([_log_prior(likelihood, t) if self.use_priors else 0.0 for t in race.lanes.theta])
+        record = Record.of(race, lane, verdict, log_priors)
+
+        scalars = Scalars(likelihood, verdict.theta, binding.reading.axes)
+        concerned = scalars.concerned(verdict)
+        params = scalars.at_edges(concerned["boundary"]) if verdict.status == "boundary" else scalars.params
+        flagged = [scalars.names[i] for i in np.flatnonzero(concerned.get(verdict.status, []))]
+        if verdict.status == "degenerate":
+            flagged = cast(MixtureLikelihood, likelihood).blame(params, race.data, scalars.names)
+        objective = replace(race.whole, likelihood=likelihood)
+        placed = None if binding.discrete else objective.rows
+        observations = Observations.of(binding.data, placed, self.sampling, binding.reading, self.table)
+        n_obs = binding.data.n_obs
+        return Fit(
+            model=self.model,
+            params=frozen(params),
+            loglik=float(verdict.value - log_priors[lane]),
+            log_posterior=float(verdict.value) if self.use_priors else None,
+            n_params=likelihood.space.size,
+            n_obs=round(n_obs) if abs(n_obs - round(n_obs)) <= 1e-12 * n_obs else n_obs,
+            n_iter=int(record.climb.n_iter[-1]),
+            status=verdict.status,
+            message=message(verdict, scalars.described(flagged)),
+            flagged=flagged,
+            method=race.settings.method,
+            _scalars=scalars,
+            _errors=StandardErrors(objective, scalars, verdict, observations),
+            _record=record,
+            _objective=objective,
+            _observations=observations,
+            _problem=Problem(self.model, replace(binding, data=Dataset(None)), self.use_priors, self.options),
+        )
+
+
+@jit
+def _log_prior(likelihood: Likelihood, theta: Array) -> Array:
+    return likelihood.log_prior(likelihood.space.constrain(theta))

@@ -1,0 +1,63 @@
+"""An objective's functions, compiled, for work that the host leads."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxest.numerics.precision import jit
+from jaxest.numerics.trees import Array, to_host
+
+
+def values_at(objective: Any, thetas: np.ndarray) -> np.ndarray:
+    """The objective at each of many points."""
+    objective = objective.for_lanes(min(len(thetas), 32))
+    lanes = objective.lanes
+    blocks = np.resize(thetas, (-(-len(thetas) // lanes), lanes, thetas.shape[1]))
+    return np.concatenate([_values(objective, block) for block in blocks])[: len(thetas)]
+
+
+def value_at(objective: Any, theta: np.ndarray) -> float:
+    return float(values_at(objective, theta[None])[0])
+
+
+def gradient_at(objective: Any, theta: np.ndarray) -> tuple[float, np.ndarray]:
+    """The value and the gradient."""
+    return _with_care(_value_and_gradient, objective, theta)
+
+
+def derivatives_at(objective: Any, theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """The value, the gradient and minus the Hessian."""
+    return _with_care(_derivatives, objective, theta, np.eye(len(theta)))
+
+
+def score_products_at(objective: Any, theta: np.ndarray) -> tuple[float, np.ndarray]:
+    """Over the rows: the sum of the log-likelihood's magnitudes, and of its gradient's outer products."""
+    return to_host(_score_products(objective, theta))
+
+
+def _with_care(function: Any, objective: Any, *args: Array) -> Any:
+    value, *rest = to_host(function(objective, *args))
+    if np.isfinite(value) and not objective.is_careful and not all(np.isfinite(part).all() for part in rest):
+        return _with_care(function, objective.careful(), *args)
+    return float(value), *rest
+
+
+@jit
+def _values(objective: Any, thetas: Array) -> Array:
+    return jax.vmap(objective.value)(thetas)
+
+
+@jit
+def _value_and_gradient(objective: Any, theta: Array) -> tuple[Array, Array]:
+    return objective.value_and_gradient(theta)
+
+
+@jit
+def _derivatives(objective: Any, theta: Array, basis: Array) -> tuple[Array, Array, Array]:
+    return objective.derivatives(theta, basis)
+
+
+@jit
+def _score_products(objective: Any, theta: Array) -> tuple[Array, Array]:
+    return objective.score_products(theta)

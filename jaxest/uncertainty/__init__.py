@@ -1,0 +1,1 @@
+"""Intervals, tests and comparisons, from any `Fit`."""

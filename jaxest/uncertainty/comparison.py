@@ -1,0 +1,84 @@
+"""Fits side by side, and whether they are of the same rows."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxest.errors import FitWarning, ModelError
+from jaxest.estimation.fit import Fit
+from jaxest.uncertainty.checks import require_fit
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FACTS = ("status", "n_obs", "n_params", "loglik", "aic", "bic")
+
+
+def compare(*results: Fit, **named: Fit) -> "pd.DataFrame":
+    """A table with a column for each fit: its verdict and criteria, then each estimate and its error.
+
+    Columns are numbered from 0, or take the names of keyword arguments.
+
+    Examples
+    --------
+    >>> import jaxest as jx
+    >>> coin, tosses = jx.Bernoulli(p=jx.Beta(2, 2)), [1, 0, 0, 0]
+    >>> table = jx.compare(mle=jx.fit_mle(coin, tosses), map=jx.fit_map(coin, tosses))
+    >>> print(round(table.loc["p", "mle"], 4), round(table.loc["p", "map"], 4))
+    0.25 0.3333
+    """
+    import pandas as pd
+
+    fits: dict[Any, Fit] = {**dict(enumerate(results)), **named}
+    if not fits:
+        raise ModelError("compare needs at least one fit, as in jx.compare(small, large).")
+    for fit in fits.values():
+        require_fit(fit, "compare")
+    first, *others = fits.values()
+    if difference := next(filter(None, (how_rows_differ(first, other) for other in others)), None):
+        warnings.warn(f"{difference} Their loglik, AIC and BIC cannot be compared.", FitWarning, stacklevel=2)
+    columns = {label: _column(fit) for label, fit in fits.items()}
+    rows = list(dict.fromkeys(row for column in columns.values() for row in column))
+    return pd.DataFrame(columns, index=rows, dtype=object)
+
+
+def how_rows_differ(a: Fit, b: Fit) -> str | None:
+    """In a sentence; None if the fits are of the same rows, in any order."""
+    if not np.isclose(a.n_obs, b.n_obs, rtol=1e-12):
+        return f"The fits are of different rows: {a.n_obs:,} and {b.n_obs:,} observations, perhaps from missing values."
+    kept = [fit._observations.kept for fit in (a, b)]
+    ours, theirs = _moments(a), _moments(b)
+
+    def agree(x: np.ndarray, y: np.ndarray) -> bool:
+        return x.shape == y.shape and np.allclose(
+            x, y, rtol=0, atol=1e-9 * np.abs(x[1:]).max(initial=0) + 1e-13 * abs(x[0]).max()
+        )
+
+    common = ours.keys() & theirs.keys()
+    is_same = all(agree(ours[name], theirs[name]) for name in common) and any(
+        agree(x, y) for x in ours.values() for y in theirs.values()
+    )
+    if is_same and (kept[0] is None or kept[1] is None or len(kept[0]) != len(kept[1]) or np.array_equal(*kept)):
+        return None
+    return "The fits are of different rows, responses or weights."
+
+
+def _moments(fit: Fit) -> dict[Any, np.ndarray]:
+    """Of each column: the mean, and moments about it in the column's own units."""
+    data, moments = fit._observations.data, {}
+    shares = data.weights / data.n_obs
+    for name, column in fit._reading.named(data.columns).items():
+        values = np.nan_to_num(column.reshape(len(data), -1).astype(float), posinf=0.0, neginf=0.0)
+        gaps = values - (mean := shares @ values)
+        moments[name] = np.array([mean, shares @ np.abs(gaps), np.sqrt(shares @ gaps**2)])
+    return moments
+
+
+def _column(fit: Fit) -> dict[str, Any]:
+    column = {"model": str(fit.model), "estimator": "MLE" if fit.log_posterior is None else "MAP"}
+    column |= {fact: getattr(fit, fact) for fact in FACTS}
+    for name, row in fit._printable_table().iterrows():
+        name = f"params {name}" if name in column else name
+        column |= {name: float(row["estimate"]), f"se({name})": row.get("se", np.nan)}
+    return column

@@ -1,0 +1,114 @@
+"""The likelihood-ratio test of nested fits."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxest.errors import DataError, FitWarning, ModelError, whole_number
+from jaxest.estimation.fit import Fit
+from jaxest.numerics.trees import take
+from jaxest.solvers.progress import Progress
+from jaxest.uncertainty.checks import require_maximum
+from jaxest.uncertainty.comparison import how_rows_differ
+from jaxest.uncertainty.replicates import block_width, refit
+from jaxest.uncertainty.resampling import ModelResampler, one_row_each
+
+LEEWAY = 1e-3  # statistics this close are equal, as far as two searches can tell
+
+
+@dataclass(frozen=True)
+class LikelihoodRatio:
+    """`statistic` is twice the gain in log-likelihood. Bootstrap replicates that failed are left out of `pvalue`."""
+
+    statistic: float
+    df: int
+    pvalue: float
+    n_replicates: int = 0
+    n_failed: int = 0
+
+
+def lr_test(
+    small: Fit, large: Fit, bootstrap: int = 0, *, seed: int = 0, progress: bool | str = "auto"
+) -> LikelihoodRatio:
+    """Test a model against a larger one that contains it.
+
+    Parameters
+    ----------
+    small, large : Fit
+        Maximum-likelihood fits of the same rows.
+    bootstrap : int
+        With 0, the p-value is chi-square's. Otherwise this many data sets are drawn from `small`, and it is
+        (b + 1) / (B + 1) where b of B have a statistic as large. That is required where the small model is on an
+        edge of the large one, as with k components against k + 1, or Poisson against negative binomial.
+    seed : int
+    progress : bool or "auto"
+
+    Examples
+    --------
+    >>> import jaxest as jx
+    >>> x = [1.0, 3.0, 3.0, 1.0]
+    >>> test = jx.lr_test(jx.fit_mle(jx.Normal(loc=0.0), x), jx.fit_mle(jx.Normal(), x))
+    >>> print(round(test.statistic, 4), test.df, round(test.pvalue, 4))
+    6.4378 1 0.0112
+    """
+    from scipy.special import chdtrc
+
+    for fit in (small, large):
+        require_maximum(fit, "lr_test")
+        if fit.aic is None:
+            raise ModelError("lr_test needs maximum-likelihood fits without sampling weights. For those, use jx.delta.")
+    if difference := how_rows_differ(small, large):
+        raise DataError(f"{difference} Fit both models to the same rows.")
+    statistic, df = 2 * (large.loglik - small.loglik), large.n_params - small.n_params
+    if df <= 0:
+        raise ModelError(
+            f"The small model comes first, but these have {small.n_params} and {large.n_params} parameters."
+        )
+    if statistic < -LEEWAY:
+        raise ModelError(
+            f"The large model's log-likelihood is lower by {-statistic / 2:.3g}. It does not contain the small one, "
+            "or it needs more `restarts`. For models that are not nested, use jx.compare."
+        )
+    statistic = max(statistic, 0.0)
+    if whole_number(bootstrap, "`bootstrap`", 0):
+        others = _statistics_under(small, large, int(bootstrap), whole_number(seed, "`seed`", 0), progress)
+        if n_failed := int(np.isnan(others).sum()):
+            warnings.warn(
+                f"{n_failed:,} of {bootstrap:,} replicates failed and are left out.", FitWarning, stacklevel=2
+            )
+        pvalue = (np.count_nonzero(others >= statistic - LEEWAY) + 1) / (bootstrap - n_failed + 1)
+        return LikelihoodRatio(statistic, df, float(pvalue), int(bootstrap), n_failed)
+    if reason := _why_not_chi_square(small, large):
+        raise ModelError(f"The statistic, {statistic:.4g}, is not chi-square, since {reason}. Pass `bootstrap=199`.")
+    return LikelihoodRatio(statistic, df, float(chdtrc(df, statistic)))
+
+
+def _why_not_chi_square(small: Fit, large: Fit) -> str | None:
+    inner, outer = small._likelihood, large._likelihood
+    if outer.latent and np.size(small.params.get("weights")) != np.size(large.params["weights"]):
+        return "the numbers of components differ"
+    for name, constraint, _ in outer.space.blocks():
+        if constraint.is_edge(inner.space.fixed.get(name)) and name not in inner.space.free:
+            return f"the small model has `{name}` on the edge of its values"
+    return next((f"a fit's status is {fit.status!r}" for fit in (large, small) if fit.status != "ok"), None)
+
+
+def _statistics_under(small: Fit, large: Fit, n: int, seed: int, progress: bool | str) -> np.ndarray:
+    source, rows = ModelResampler(small, seed), one_row_each(large)
+    responses = [
+        next(iter(fit._reading.named(data.columns).items())) for fit, data in [(small, source.data), (large, rows)]
+    ]
+    if responses[0][0] == responses[1][0] and not np.array_equal(responses[0][1], responses[1][1], equal_nan=True):
+        raise DataError("A bootstrap needs both fits to have their rows in the same order.")
+    width, statistics = min(block_width(fit, len(rows), n) for fit in (small, large)), []
+    with Progress(progress, "replicates") as bar:
+        for first in range(0, n, width):
+            block = take(source.block(first, width), slice(n - first))
+            null, alternative = (
+                refit(f, d, block, width, search=True) for f, d in [(small, source.data), (large, rows)]
+            )
+            statistics.append(2 * (alternative.loglik - null.loglik))
+            if bar.is_due:
+                bar.show(min(first + width, n), n, "bootstrap")
+    return np.concatenate(statistics)

@@ -1,0 +1,126 @@
+"""Refitting a model to many data sets, as lanes of one batch that start from its estimate.
+
+A lane that reaches a plainly regular maximum is done. Any other gets a whole fit of its own, with a verdict.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.data.rows import Rows, stacked_rows
+from jaxest.errors import DataError
+from jaxest.estimation.fit import Fit
+from jaxest.estimation.race import objective_of
+from jaxest.estimation.scalars import public_values_of_each
+from jaxest.estimation.settings import NEWTON_BY_DEFAULT
+from jaxest.numerics.trees import Array, Params, power_of_two, put, pytree, take
+from jaxest.solvers.driver import Batch
+from jaxest.solvers.em import AcceleratedEm
+from jaxest.solvers.lane import Code, Lane, SteppedSolver
+from jaxest.solvers.newton import POLISH, Newton
+from jaxest.uncertainty.resampling import Block
+
+WIDEST = 128
+MOST_CELLS = 2**21  # lanes times rows
+NEWTON_STEPS, EM_STEPS = 25, 200
+WEAKEST = 1e-3  # of the fit's own information, in any direction
+
+
+class Replicates(NamedTuple):
+    params: Params  # NaN where a replicate gave no sound estimate
+    loglik: np.ndarray
+    status: np.ndarray
+
+
+def block_width(fit: Fit, n_rows: int, n: int) -> int:
+    cells = n_rows + fit.n_params**2
+    return min(WIDEST, power_of_two(n), power_of_two(MOST_CELLS / cells / 2)) if fit._likelihood.takes_lanes else 1
+
+
+def refit(fit: Fit, data: Dataset, block: Block, width: int, *, search: bool = False) -> Replicates:
+    """`data` is what the block's data sets share. With `search`, a mixture gets its restarts again."""
+    n = len(jax.tree.leaves(block)[0])
+    params = {name: np.full((n, *np.shape(value)), np.nan) for name, value in fit.params.items()}
+    found = Replicates(params, np.full(n, np.nan), np.full(n, "", object))
+    is_regular = fit.status == "ok" and not (fit._errors.verdict.is_rough or fit._likelihood.space.n_listed().any())
+    if is_regular and fit.n_params <= NEWTON_BY_DEFAULT and not (search and fit._likelihood.latent):
+        _as_lanes(fit, data, block, width, found)
+    for i in np.flatnonzero(found.status == ""):
+        put(found, i, _alone(fit, _dataset(fit, data, take(block, i)), search))
+    return found
+
+
+@pytree
+class _OnOwnRows(SteppedSolver):
+    """A lane's memory also holds its weights and those of its columns that are its own."""
+
+    solver: SteppedSolver
+
+    def init(self, objective: Any, thetas: np.ndarray, own: Any = None, **options: Any) -> Lane:
+        lanes = self.solver.init(objective, thetas, **options)
+        return lanes._replace(memory=(lanes.memory, own))
+
+    def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
+        memory, own = lane.memory
+        rows = jax.tree.map(
+            lambda mine, shared: shared if mine is None else mine, own, objective.rows, is_leaf=_is_none
+        )
+        lane = self.solver.step(replace(objective, rows=rows), lane._replace(memory=memory), tol)
+        return lane._replace(memory=(lane.memory, own))
+
+
+def _as_lanes(fit: Fit, data: Dataset, block: Block, width: int, found: Replicates) -> None:
+    likelihood, n = fit._likelihood, len(found.status)
+    objective = objective_of(likelihood, data)
+    columns = data.columns if block.responses is None else fit._reading.with_drawn(data.columns, block.responses)
+    changed = jax.tree.map(lambda new, old: None if new is old else new, columns, data.columns)
+    own: Rows = stacked_rows(changed, block.counts, objective.rows)
+
+    def climb(solver: SteppedSolver, thetas: np.ndarray, steps: int, tol: float, **options: Any) -> Lane:
+        batch = Batch(on_own := _OnOwnRows(solver), keeps_history=False)
+        index = batch.add(on_own.init(objective, thetas, own, **options))
+        for _ in range(2):  # the second time, for lanes that have asked for careful arithmetic
+            batch.run(objective, index, steps, tol, width)
+        return batch.lanes._replace(memory=batch.lanes.memory[0])
+
+    thetas = np.tile(fit._scalars.theta, (n, 1))
+    if likelihood.latent:
+        thetas = climb(AcceleratedEm(), thetas, EM_STEPS, 1e-3).theta
+    lanes = climb(Newton(), thetas, NEWTON_STEPS, POLISH, basis=fit._errors.examined.root)
+    weakest = np.linalg.eigvalsh(np.nan_to_num(lanes.memory.information, posinf=0.0, neginf=0.0))[:, 0]
+    is_done = (lanes.code == Code.CONVERGED) & (np.abs(lanes.memory.softening - 1) < 0.2) & (weakest > WEAKEST)
+    params = public_values_of_each(likelihood, lanes.theta)
+    if likelihood.latent:
+        for i in np.flatnonzero(is_done):
+            is_done[i] = not likelihood.spikes(take(params, i), _dataset(fit, data, take(block, i)))
+    put(found, is_done, Replicates(take(params, is_done), lanes.value[is_done], np.array("ok")))
+
+
+def _dataset(fit: Fit, data: Dataset, own: Block) -> Dataset:
+    if own.responses is None:
+        return Dataset(data.columns, own.counts).keep()
+    return Dataset(fit._reading.with_drawn(data.columns, own.responses))
+
+
+def _alone(fit: Fit, data: Dataset, search: bool) -> Replicates:
+    binding, latent = fit._problem.binding, fit._likelihood.latent
+    # A family has a start of its own, and its end points move with the data.
+    is_warm = not search if latent else binding.start is None and fit.status == "ok"
+    start = {"init": dict(fit._scalars.params), "restarts": None} if is_warm else {}
+    try:
+        again = fit._problem.on(data, method="auto", tol=None, max_iter=None, **start).solve()
+    except DataError:  # such as a resample of one repeated value
+        return Replicates(dict.fromkeys(fit.params, np.nan), np.array(np.nan), np.array("no_maximum"))
+    verdict, scalars = again._errors.verdict, again._scalars
+    is_lost = verdict.root is None and not again.converged
+    is_unsound = [mask for status, mask in scalars.concerned(verdict).items() if status != "boundary"]
+    blanks = scalars.unflatten(np.where(np.any([np.full(len(scalars.names), is_lost), *is_unsound], axis=0), np.nan, 0))
+    params = {name: value + blanks[name] for name, value in again.params.items()}
+    return Replicates(params, np.array(np.nan if is_lost else verdict.value), np.array(again.status))
+
+
+def _is_none(value: Any) -> bool:
+    return value is None
