@@ -16,10 +16,13 @@ from jaxest.solvers.driver import Batch
 from jaxest.solvers.newton import POLISH
 
 
-def climb_from(objective: Objective, start: np.ndarray, is_rough: bool) -> Verdict:
-    """`is_rough` says that there were kinks or cliffs at the known point."""
+def climb_from(objective: Objective, start: np.ndarray, is_rough: bool) -> list[Verdict]:
+    """A verdict for each combination of listed values, the best first.
+
+    `is_rough` says that there were kinks or cliffs at the known point.
+    """
     verdicts = [_climb(objective, theta, is_rough) for theta in each_listed(start, objective.space.n_listed())]
-    return max(verdicts, key=lambda verdict: np.nan_to_num(verdict.value, nan=-np.inf))
+    return sorted(verdicts, key=lambda verdict: -np.nan_to_num(verdict.value, nan=-np.inf))
 
 
 def _climb(objective: Objective, start: np.ndarray, is_rough: bool) -> Verdict:

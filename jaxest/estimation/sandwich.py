@@ -18,25 +18,34 @@ BLOCK = 2**22  # scores held at once
 def score_variance(
     likelihood: Likelihood, theta: np.ndarray, along: np.ndarray, rows: Observations, clusters: np.ndarray | None
 ) -> np.ndarray:
-    """The sum of the outer products of the rows' scores, or of the clusters', along these columns."""
+    """The variance of the summed scores along these columns, from the spread of the rows' or the clusters'."""
+    size = along.shape[1]
+    products, total, n_units = np.zeros((size, size)), np.zeros(size), 0.0
+    for scores, counts in _unit_scores(likelihood, theta, along, rows, clusters):
+        products += (scores.T * counts) @ scores
+        total, n_units = total + counts @ scores, n_units + counts.sum()
+    return products - np.outer(total, total) / n_units  # under a prior, the scores do not add up to 0
+
+
+def _unit_scores(
+    likelihood: Likelihood, theta: np.ndarray, along: np.ndarray, rows: Observations, clusters: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """In blocks: the weighted scores of the independent units, and how often each occurs."""
     from scipy import sparse
 
-    data, size = rows.data, along.shape[1]
+    data, weights, counts = rows.data, rows.data.weights, rows.counts
     if clusters is None:
-        weights = data.weights**2 / rows.counts
-        blocks = _scores_by_block(likelihood, theta, along, data, np.arange(len(data)))
-        return sum(((scores.T * weights[index]) @ scores for index, scores in blocks), np.zeros((size, size)))
-    order = np.argsort(clusters, kind="stable")
-    variance, carried, last = np.zeros((size, size)), np.zeros(size), -1
-    for index, scores in _scores_by_block(likelihood, theta, along, data, order):
-        codes = clusters[index]
+        for index, scores in _scores_by_block(likelihood, theta, along, data, np.arange(len(data))):
+            yield scores * (weights[index] / counts[index])[:, None], counts[index]
+        return
+    carried, last = np.zeros(along.shape[1]), 0
+    for index, scores in _scores_by_block(likelihood, theta, along, data, np.argsort(clusters, kind="stable")):
         # The last cluster of a block may go on in the next, so its sum is carried over.
-        local = np.cumsum(np.diff(codes, prepend=last) > 0)
-        sums = sparse.csr_array((data.weights[index], (local, np.arange(len(index))))) @ scores
+        sums = sparse.csr_array((weights[index], (clusters[index] - last, np.arange(len(index))))) @ scores
         sums[0] += carried
-        variance += sums[:-1].T @ sums[:-1]
-        carried, last = sums[-1], codes[-1]
-    return variance + np.outer(carried, carried)
+        yield sums[:-1], np.ones(len(sums) - 1)
+        carried, last = sums[-1], clusters[index[-1]]
+    yield carried[None], np.ones(1)
 
 
 def _scores_by_block(

@@ -116,7 +116,9 @@ def bootstrap(
                 bar.show(min(first + width, n), n, "bootstrap")
     params, _, status = concatenate(parts)
     if fit._likelihood.latent:
-        params = align(cast(MixtureLikelihood, fit._likelihood), params, fit.params, fit._observations.data)
+        # The fit's own likelihood keeps the order of an `init`, which a replicate need not.
+        mixture = cast(MixtureLikelihood, fit._problem.binding.likelihood).centred()
+        params = align(mixture, params, fit.params, fit._observations.data)
     result = Bootstrap(frozen({name: params[name] for name in fit.params}), status.astype(str), fit)
     if result.n_failed:
         warnings.warn(

@@ -1,6 +1,7 @@
 """The delta method."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,10 +50,10 @@ def delta(fit: Fit, fn: Callable[[Params], Any], level: float = 0.95) -> Derived
 
     def call(params: Params) -> np.ndarray:
         value = fn({name: np.array(entry)[()] for name, entry in params.items()})
-        try:
-            return np.asarray(value).astype(float)
-        except (TypeError, ValueError):
-            raise ModelError(f"`fn` must return a number or an array of numbers, but returned {value!r}.") from None
+        with suppress(ValueError):  # a ragged list
+            if (numbers := np.asarray(value)).dtype.kind in "biuf":
+                return numbers.astype(float)
+        raise ModelError(f"`fn` must return a real number or an array of them, but returned {value!r}.")
 
     def slopes(directions: np.ndarray, step: float) -> np.ndarray:
         thetas = scalars.theta + step * OFFSETS[:, None, None] * directions

@@ -3,6 +3,8 @@
 A lane that reaches a plainly regular maximum is done. Any other gets a whole fit of its own, with a verdict.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, stacked_rows
-from jaxest.errors import DataError
+from jaxest.errors import DataError, ModelError
 from jaxest.estimation.fit import Fit
 from jaxest.estimation.race import objective_of
 from jaxest.estimation.scalars import public_values_of_each
@@ -106,20 +108,37 @@ def _dataset(fit: Fit, data: Dataset, own: Block) -> Dataset:
 
 
 def _alone(fit: Fit, data: Dataset, search: bool) -> Replicates:
-    binding, latent = fit._problem.binding, fit._likelihood.latent
-    # A family has a start of its own, and its end points move with the data.
-    is_warm = not search if latent else binding.start is None and fit.status == "ok"
-    start = {"init": dict(fit._scalars.params), "restarts": None} if is_warm else {}
-    try:
-        again = fit._problem.on(data, method="auto", tol=None, max_iter=None, **start).solve()
-    except DataError:  # such as a resample of one repeated value
-        return Replicates(dict.fromkeys(fit.params, np.nan), np.array(np.nan), np.array("no_maximum"))
+    again = None
+    for start in _starts(fit, search):
+        # A start may be impossible for these rows, and so may any fit, as of one repeated value.
+        with suppress(DataError, ModelError):
+            again = fit._problem.on(data, method="auto", tol=None, max_iter=None, **start).solve()
+            if not _is_lost(again):
+                break
+    if again is None or _is_lost(again):
+        status = "no_maximum" if again is None else again.status
+        return Replicates(dict.fromkeys(fit.params, np.nan), np.array(np.nan), np.array(status))
     verdict, scalars = again._errors.verdict, again._scalars
-    is_lost = verdict.root is None and not again.converged
-    is_unsound = [mask for status, mask in scalars.concerned(verdict).items() if status != "boundary"]
-    blanks = scalars.unflatten(np.where(np.any([np.full(len(scalars.names), is_lost), *is_unsound], axis=0), np.nan, 0))
+    is_unsound = np.zeros(len(scalars.names), bool)
+    for status, is_concerned in scalars.concerned(verdict).items():
+        is_unsound |= is_concerned & (status != "boundary")
+    blanks = scalars.unflatten(np.where(is_unsound, np.nan, 0))
     params = {name: value + blanks[name] for name, value in again.params.items()}
-    return Replicates(params, np.array(np.nan if is_lost else verdict.value), np.array(again.status))
+    return Replicates(params, np.array(verdict.value), np.array(again.status))
+
+
+def _starts(fit: Fit, search: bool) -> Iterator[dict[str, Any]]:
+    """Options to try in turn: from the estimate, as the fit itself began, and with no `init`."""
+    # A family has a start of its own, and its end points move with the data.
+    if not search if fit._likelihood.latent else fit._problem.binding.start is None and fit.status == "ok":
+        yield {"init": dict(fit._scalars.params), "restarts": None}
+    yield {}
+    if fit._problem.options.init is not None:
+        yield {"init": None, "restarts": None}
+
+
+def _is_lost(fit: Fit) -> bool:
+    return fit._errors.verdict.root is None and not fit.converged
 
 
 def _is_none(value: Any) -> bool:

@@ -15,27 +15,27 @@ from jaxest.numerics.trees import Array, Params, pytree, static
 
 @pytree
 class Tether:
-    position: Array  # in the flattened parameter
-    bounds: tuple[Array | None, Array | None]
+    """Which scalar it holds is an argument, so one compiled program profiles them all."""
+
+    position: Array  # in the slots, flattened and joined
+    bounds: Array  # low and high, which may be infinite
     target: Array  # like `slack`, on the scale of `unbounded`
     slack: Array
     others: JointPrior | None  # the model's own joint prior
-    name: str = static()
+    slots: tuple[str, ...] = static()
 
-    @property
-    def slots(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([self.name, *(self.others.slots if self.others else ())]))
+    def scalar(self, public: Params, xp: Any = np) -> Array:
+        return xp.concatenate([xp.ravel(public[name]) for name in self.slots])[self.position]
 
     def unbounded(self, value: Array, xp: Any = np) -> Array:
         """The scalar, its log or its logit."""
-        low, high = self.bounds
-        if low is None and high is None:
-            return value
-        return (0.0 if low is None else xp.log(value - low)) - (0.0 if high is None else xp.log(high - value))
+        is_bounded = xp.isfinite(self.bounds)
+        logs = xp.log(xp.where(is_bounded, (value - self.bounds) * np.array([1, -1]), 1.0))
+        return xp.where(is_bounded.any(), logs[0] - logs[1], value)
 
     def pull(self, value: Array, xp: Any = np) -> Array:
         return -0.5 * ((self.unbounded(value, xp) - self.target) / self.slack) ** 2
 
     def log_joint(self, public: Params) -> Array:
         own = self.others.log_joint(public) if self.others else 0.0
-        return own + self.pull(public[self.name].ravel()[self.position], jnp)
+        return own + self.pull(self.scalar(public, jnp), jnp)
