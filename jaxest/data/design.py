@@ -1,5 +1,6 @@
 """A regression's covariates as a matrix. What is learnt from the training rows is applied to new ones."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -17,37 +18,44 @@ class Design:
     def __init__(self, variables: Sequence[Hashable], has_intercept: bool) -> None:
         self.variables, self.has_intercept = list(variables), has_intercept
         self.names: list[str] | None = None  # of the matrix's columns, once the training rows have been read
+        self.shapes: dict[Hashable, tuple[int, ...]] = {}  # of one row of each numeric column
 
     def read(self, table: Table) -> Columns:
-        return {name: covariate(table, name) for name in self.variables}
+        return {name: self._column(table, name) for name in self.variables}
 
     def gaps(self, columns: Columns) -> dict[Hashable, np.ndarray]:
         """For each column with missing cells, the rows that have them."""
         return {name: rows for name, values in columns.items() if (rows := _missing_rows(name, values)) is not None}
 
+    def learn_counts(self, columns: Columns, kept: np.ndarray | None, counts: np.ndarray) -> None:
+        """Before the first `matrix`: how often each of the rows in `kept` occurs."""
+
     def matrix(self, columns: Columns, kept: np.ndarray | None, n_rows: int) -> np.ndarray:
         """The rows in `kept`, with no column for the intercept."""
         parts = [rows_kept(columns[name], kept) for name in self.variables]
-        names = [
+        self.names = [
             str(name) if part.ndim == 1 else f"{name}[{j}]"
             for name, part in zip(self.variables, parts, strict=True)
-            for j in range(part[:1].size if len(part) else 0)
+            for j in range(part[0].size)
         ]
-        if self.names is not None and len(names) != len(self.names):
-            raise DataError(f"The model was fitted to {len(self.names)} covariates, but these data give {len(names)}.")
-        self.names = self.names or names
         return side_by_side(parts, n_rows)
 
+    def _column(self, table: Table, name: Hashable) -> Any:
+        column = table.column(name)
+        try:
+            values = numeric(column, f"Column {name!r}")
+        except DataError as error:
+            raise DataError(f"{error} If it holds labels, write {as_factor(name)} in a formula.") from None
+        if values.ndim > 2:
+            raise DataError(f"Column {name!r} has shape {values.shape}, but a covariate has one or two axes.")
+        shape = self.shapes.setdefault(name, values.shape[1:])
+        if values[0].size != math.prod(shape):
+            raise DataError(f"Column {name!r} has shape {values.shape}, but the fit needs {(len(values), *shape)}.")
+        return values.reshape(len(values), *shape)
 
-def covariate(table: Table, name: Hashable) -> np.ndarray:
-    column = table.column(name)
-    try:
-        values = numeric(column, f"Column {name!r}")
-    except DataError as error:
-        raise DataError(f"{error} If it holds labels, name it in a formula, as in jx.Linear('C({name})').") from None
-    if values.ndim > 2:
-        raise DataError(f"Column {name!r} has shape {values.shape}, but a covariate has one or two axes.")
-    return values
+
+def as_factor(name: Hashable) -> str:
+    return f"C({name})" if str(name).isidentifier() else f"C(`{name}`)"
 
 
 def side_by_side(parts: list[np.ndarray], n_rows: int) -> np.ndarray:
@@ -67,7 +75,7 @@ def _missing_rows(name: Hashable, values: Any) -> np.ndarray | None:
                 return None
         if (infinite := any_in_row(np.isinf(values))).any():
             raise DataError(
-                f"Column {name!r} is infinite in {name_rows(infinite)}. Remove those rows, or mark them missing with NaN."
+                f"Column {name!r} is infinite in {name_rows(infinite)}. Remove them, or mark them missing with NaN."
             )
         rows = any_in_row(np.isnan(values))
     return rows if rows.any() else None

@@ -14,7 +14,7 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self.columns = _named_columns(data)
-        self.array = data if self.columns is None else None
+        self.array = _decoded(data) if self.columns is None else None
         if self.columns is None:
             self.n_rows = _length(data, "The data")
         else:
@@ -31,7 +31,7 @@ class Table:
             raise DataError(f"Column {name!r} was asked for, but the data have no column names. Pass a table.")
         if name not in self.columns:
             raise DataError(f"There is no column {name!r}. The columns are {quoted(self.columns)}.")
-        return self.columns[name]
+        return _decoded(self.columns[name])
 
     def numbers(self, name: Hashable) -> np.ndarray:
         """A column that holds one number in each row."""
@@ -101,6 +101,31 @@ def numeric(column: Any, label: str) -> np.ndarray:
     return values if is_plain else values.astype(float)
 
 
+def cells_of(column: Any) -> Any:
+    """A column that may hold labels, as a NumPy or pandas array."""
+    import pandas as pd
+
+    if isinstance(column, np.ma.MaskedArray):
+        return np.ma.filled(column.astype(object), np.nan)
+    if isinstance(column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return column
+    # NumPy would turn a list's numbers and NaN into text if it also holds text.
+    return np.asarray(column, None if hasattr(column, "__array__") else object)
+
+
+def factorise(labels: Any, where: str) -> tuple[np.ndarray, list[Any]]:
+    """Each cell's position among the distinct labels, which is -1 where it is missing, and those labels."""
+    import pandas as pd
+
+    labels = cells_of(labels)
+    try:
+        found, distinct = pd.factorize(labels.ravel() if isinstance(labels, np.ndarray) else labels, sort=True)
+    except TypeError:
+        raise DataError(f"Each row of {where} must hold one label, such as a string or a number.") from None
+    distinct = pd.Index(distinct) if distinct.dtype.kind in "mM" else distinct  # NumPy would list them as integers
+    return found.reshape(labels.shape), [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
+
+
 def _from_objects(cells: np.ndarray, label: str) -> np.ndarray:
     import pandas as pd
 
@@ -111,6 +136,15 @@ def _from_objects(cells: np.ndarray, label: str) -> np.ndarray:
     if (bad := ~(empty | np.vectorize(is_real, otypes=[bool])(cells))).any():
         raise DataError(f"{label} holds {cells[bad][0]!r} where a number belongs, in {name_rows(any_in_row(bad))}.")
     return np.where(empty, np.nan, cells).astype(float)
+
+
+def _decoded(column: Any) -> Any:
+    """Arrow's dictionary type as a pandas categorical. NumPy would lose its order and fill its empty cells."""
+    in_pandas = getattr(getattr(column, "dtype", None), "pyarrow_dtype", None)
+    if not hasattr(in_pandas or getattr(column, "type", None), "index_type"):
+        return column
+    labels = (getattr(column, "array", column).__arrow_array__() if in_pandas else column).to_pandas()
+    return labels if labels.cat.ordered else labels.cat.reorder_categories(labels.cat.categories.sort_values())
 
 
 def _named_columns(data: Any) -> dict[Hashable, Any] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxest.families.formulas import log_of
 from jaxest.families.labelled import Labelled, pick
 from jaxest.families.summed import Settle, SummedFamily
-from jaxest.models.constraints import NEAR_THE_EDGE, Constraint, Simplex
+from jaxest.models.constraints import Constraint, Simplex
 from jaxest.numerics.special import LOG_ZERO
 from jaxest.numerics.trees import Array, Params, pytree
 
@@ -24,12 +24,6 @@ class PivotedSimplex(Simplex):
 
     def unconstrain(self, value: Array) -> Array:
         return super().unconstrain(value[..., (np.arange(self.shape[-1]) + self.pivot + 1) % self.shape[-1]])
-
-    def has_arrived(self, theta: np.ndarray, direction: np.ndarray) -> bool:
-        # In a mixture the pivot can vanish from a component, so rates are taken against the largest entry.
-        logs, rates = (np.pad(v.reshape(-1, self.shape[-1] - 1), [(0, 0), (0, 1)]) for v in (theta, direction))
-        is_moving = np.abs(rates - np.take_along_axis(rates, logs.argmax(axis=1, keepdims=True), 1)) > 0.01
-        return bool((logs < logs.max(axis=1, keepdims=True) - NEAR_THE_EDGE)[is_moving].all())
 
 
 class Counted(SummedFamily):

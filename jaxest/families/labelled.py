@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,16 @@ from jaxest.data.response import Response
 from jaxest.data.table import Table, quoted
 from jaxest.errors import DataError, ModelError
 from jaxest.families.family import Family
-from jaxest.families.labels import LabelReader, are_numbers, checked_levels, decode, encode, ordered_levels, seen_levels
+from jaxest.families.labels import (
+    LabelReader,
+    SeenLabelReader,
+    are_numbers,
+    checked_levels,
+    decode,
+    encode,
+    ordered_levels,
+    seen_levels,
+)
 from jaxest.families.reader import Reader
 from jaxest.numerics.precision import require_x64
 from jaxest.numerics.trees import Array, Params
@@ -63,11 +72,21 @@ class Labelled(Family):
                 f"{type(self).__name__} describes one column of labels, but got several: {response.label}. "
                 "Pass one column or name it with `y=`; for rows of counts, use Multinomial."
             )
-        levels = self.levels or ordered_levels(column) or self.levels_from(seen_levels(column, response.label))
-        self._check_count(levels, response.label)
+        declared = self.levels or ordered_levels(column)
+        levels = declared or self.levels_from(seen_levels(column, response.label))
+        if self.n_levels not in (0, len(levels)) and levels:
+            raise DataError(
+                f"`{self.vector_slot}` is for {self.n_levels} levels, but found {len(levels)} in {response.label}: "
+                f"{quoted(levels)}. List all of them with `levels=`."
+            )
+        kind = LabelReader if declared or self.n_levels else SeenLabelReader
+        return kind(self.with_levels(levels, response.label), response, levels=levels)
+
+    def with_levels(self, levels: list[Any], where: str) -> Self:
+        self._check_count(levels, where)
         sized = copy.copy(self)
         sized.levels, sized.option = levels, self.option._replace(n_levels=len(levels))
-        return LabelReader(sized, response, levels=levels)
+        return sized
 
     def levels_from(self, seen: list[Any]) -> list[Any]:
         """The levels, when nothing declares them. A model that has more than occur numbers its own from 0."""
@@ -127,11 +146,6 @@ class Labelled(Family):
             raise DataError(f"The data are empty: every row is missing a value of {where}.")
         if not self.levels and any(level in (np.inf, -np.inf) for level in levels):
             raise DataError(f"There are infinite values in {where}. Remove them, or mark them missing with NaN.")
-        if self.n_levels not in (0, len(levels)):
-            raise DataError(
-                f"`{self.vector_slot}` is for {self.n_levels} levels, but found {len(levels)} in {where}: "
-                f"{quoted(levels)}. List all of them with `levels=`."
-            )
         if len(levels) == 1:
             raise DataError(f"Every value of {where} is {levels[0]!r}. List the other levels with `levels=`.")
         if len(levels) > MOST_LEVELS and not self.n_levels:

@@ -2,13 +2,17 @@
 
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from itertools import compress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxest.data.table import Table, any_in_row, quoted
+from jaxest.data.table import Table, any_in_row, factorise, quoted
 from jaxest.errors import DataError, ModelError, name_rows
 from jaxest.families.reader import Reader
+
+if TYPE_CHECKING:
+    from jaxest.families.labelled import Labelled
 
 
 class LabelReader(Reader):
@@ -20,6 +24,21 @@ class LabelReader(Reader):
 
     def decode(self, drawn: np.ndarray) -> np.ndarray:
         return decode(drawn, self.levels)
+
+
+class SeenLabelReader(LabelReader):
+    """Nothing declares the levels, so they are the labels that occur."""
+
+    family: "Labelled"
+
+    def forget_absent(self, codes: np.ndarray) -> np.ndarray:
+        """Drop the levels that only rows left out of the fit have, and number the others anew."""
+        occurs = np.bincount(codes.astype(int), minlength=len(self.levels)) > 0
+        if occurs.all():
+            return codes
+        self.levels = list(compress(self.levels, occurs))
+        self.family = self.family.with_levels(self.levels, self.response.label)
+        return (np.cumsum(occurs) - 1).astype(codes.dtype)[codes.astype(int)]
 
 
 def checked_levels(levels: Any) -> list[Any] | None:
@@ -46,7 +65,7 @@ def ordered_levels(column: Any) -> list[Any] | None:
 
 def seen_levels(column: Any, where: str) -> list[Any]:
     """The labels that occur: sorted, or in a pandas categorical's own order."""
-    levels = _factorise(column, where)[1]
+    levels = factorise(column, where)[1]
     # A missing cell turns a column of integers into floats.
     return [int(v) for v in levels] if all(isinstance(v, float) and v.is_integer() for v in levels) else levels
 
@@ -57,7 +76,7 @@ def are_numbers(levels: list[Any]) -> bool:
 
 def encode(labels: Any, levels: list[Any], where: str) -> np.ndarray:
     """Small integers shaped like `labels`, or floats if any is missing."""
-    found, distinct = _factorise(labels, where)
+    found, distinct = factorise(labels, where)
     positions = {level: i for i, level in enumerate(levels)}
     if unknown := [i for i, label in enumerate(distinct) if label not in positions]:
         rows = any_in_row(np.atleast_1d(found == unknown[0]))
@@ -71,20 +90,3 @@ def encode(labels: Any, levels: list[Any], where: str) -> np.ndarray:
 def decode(codes: Any, levels: list[Any]) -> np.ndarray:
     is_uniform = are_numbers(levels) or all(isinstance(level, str) for level in levels)
     return np.array(levels, None if is_uniform else object)[np.asarray(codes, int)]
-
-
-def _factorise(labels: Any, where: str) -> tuple[np.ndarray, list[Any]]:
-    """The distinct labels, and each cell's position among them, which is -1 where it is missing."""
-    import pandas as pd
-
-    if isinstance(labels, np.ma.MaskedArray):
-        labels = np.ma.filled(labels.astype(object), np.nan)
-    elif not isinstance(labels, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        # NumPy would turn a list's numbers and NaN into text if it also holds text.
-        labels = np.asarray(labels, None if hasattr(labels, "__array__") else object)
-    try:
-        found, distinct = pd.factorize(labels.ravel() if isinstance(labels, np.ndarray) else labels, sort=True)
-    except TypeError:
-        raise DataError(f"Each row of {where} must hold one label, such as a string or a number.") from None
-    distinct = pd.Index(distinct) if distinct.dtype.kind in "mM" else distinct  # NumPy would list them as integers
-    return found.reshape(labels.shape), [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]

@@ -1,20 +1,26 @@
 """Ordered labels, as a hidden number that is cut into intervals."""
 
-from typing import Any, ClassVar
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.table import quoted
+from jaxest.data.table import Table, quoted
 from jaxest.errors import DataError, ModelError
 from jaxest.families.labelled import Labelled, pick
 from jaxest.families.labels import are_numbers
+from jaxest.families.regression import RegressionLikelihood, centre_and_size
+from jaxest.models.coefficients import Coefficients
 from jaxest.models.constraints import Bounded, Constraint, Ordered
+from jaxest.models.likelihood import Binding, Request
 from jaxest.models.links import LINKS
+from jaxest.models.space import Space
 from jaxest.numerics.special import LOG_ROOT_TWO_PI
 from jaxest.numerics.tails import log1mexp, log_logistic_tails, log_normal_tails, log_survival_tails
-from jaxest.numerics.trees import Array, Params, pytree
+from jaxest.numerics.trees import Array, Params, pytree, static
 
 ORDINAL_LINKS = ("logit", "probit", "cloglog")
 SMALLEST_GAP = 1e-100  # cutpoints that have rounded together still need finite derivatives
@@ -25,6 +31,11 @@ NARROW = 0.05  # a normal interval over which the log-density changes by less th
 class Cutpoints(Ordered):
     """A gap above 1 is linear in its coordinate, so that cutpoints which run away do so in a straight line."""
 
+    may_meet: bool = static(default=True)  # they cannot if every level has rows, and then no gap has an edge
+
+    def logarithmic(self) -> np.ndarray:
+        return super().logarithmic() & self.may_meet
+
     def constrain(self, theta: Array) -> Array:
         theta = theta.reshape(self.shape)
         is_wide = theta > 0
@@ -34,6 +45,23 @@ class Cutpoints(Ordered):
     def unconstrain(self, value: Array) -> Array:
         gaps = jnp.diff(value, axis=-1)
         return jnp.concatenate([value[..., :1], jnp.where(gaps > 1, gaps - 1, jnp.log(gaps))], axis=-1)
+
+
+@pytree
+class CentredSpace(Space):
+    """The working cutpoints are those at the centre of `loc`'s covariates, as a working intercept would be."""
+
+    def to_public(self, params: Params) -> Params:
+        return self._moved(super().to_public(params), 1.0)
+
+    def from_public(self, params: Params) -> Params:
+        return self._moved(super().from_public(params), -1.0)
+
+    def _moved(self, params: Params, sign: float) -> Params:
+        if not {"loc", "cutpoints"} <= params.keys():
+            return params
+        center = cast(Coefficients, self.constraints["loc"]).center
+        return params | {"cutpoints": params["cutpoints"] + sign * (params["loc"] @ center)}
 
 
 class Ordinal(Labelled):
@@ -81,6 +109,9 @@ class Ordinal(Labelled):
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
         return {"loc": Bounded(), "cutpoints": Cutpoints(self.vector_shape(center))}
 
+    def bind(self, table: Table, request: Request) -> Binding:
+        return _suited_to_rows(super().bind(table, request))
+
     def levels_from(self, seen: list[Any]) -> list[Any]:
         if not are_numbers(seen):
             raise DataError(
@@ -117,10 +148,29 @@ class Ordinal(Labelled):
         counts = np.where(counts > 0, counts, data.weights.min() / 2)
         quantiles = LINKS[self.link].predictor(np.cumsum(counts)[:-1] / counts.sum())
         loc = fixed.get("loc", np.mean(fixed.get("cutpoints", quantiles) - quantiles))
-        return {"loc": loc, "cutpoints": loc + quantiles}
+        return {"loc": loc, "cutpoints": loc + quantiles + np.mean(data.columns.get("offset loc", 0.0))}
 
     def _settings_shown(self) -> list[str]:
         return [f"link={self.link!r}"] * (self.link != "logit") + super()._settings_shown()
+
+
+def _suited_to_rows(binding: Binding) -> Binding:
+    """Coordinates for a regression: centred covariates, if the cutpoints are free to follow them."""
+    model, space = binding.likelihood, binding.likelihood.space
+    if not isinstance(model, RegressionLikelihood) or "cutpoints" in [*space.fixed, *space.priors]:
+        return binding
+    layout, data, shape = model.coefficients("loc"), binding.data, space.constraints["cutpoints"].shape
+    center, size = centre_and_size(data.glance().columns[model.regressors["loc"].key], True)
+    constraints: dict[str, Constraint] = {
+        "loc": replace(layout, slopes=replace(layout.slopes, unit=1 / size), center=center),
+        "cutpoints": Cutpoints(shape, not np.bincount(data.columns["y"].astype(int), data.counts, shape[0] + 1).all()),
+    }
+    space = CentredSpace(**vars(replace(space, constraints=constraints)))
+    return replace(binding, likelihood=replace(model, space=space), again=partial(_bind_again, binding.again))
+
+
+def _bind_again(bind: Any, data: Dataset) -> Binding:
+    return _suited_to_rows(bind(data))
 
 
 def _log_normal_between(low: Array, high: Array, gap: Array, is_first: Array, is_last: Array) -> Array:

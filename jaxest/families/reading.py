@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxest.data.formula import FormulaDesign
 from jaxest.data.rows import Whole
 from jaxest.data.table import Table, quoted
 from jaxest.errors import DataError, FitWarning, outside_the_package
+from jaxest.families.labels import SeenLabelReader
 from jaxest.models.likelihood import Reading
 from jaxest.numerics.trees import Params
 
@@ -78,6 +80,11 @@ class FamilyReading(Reading):
         if len(data) == 0:
             lacking = f"a value of {self.reader.response.label}" + (f" or of {quoted(gaps)}" if gaps else "")
             raise DataError(f"The data are empty: every row is missing {lacking}, or has count 0.")
+        if self.designs and data.kept is not None and isinstance(self.reader, SeenLabelReader):
+            data = replace(data, columns={"y": self.reader.forget_absent(data.columns["y"])})
+        if data.counts is not None:
+            for key, design in self.designs.items():
+                design.learn_counts(columns[key], data.kept, data.counts)
         return Dataset(data.columns | self._matrices(columns, data.kept, len(data)), data.counts, data.kept)
 
     def rows(self, table: Table) -> tuple[Params, np.ndarray | None]:
@@ -98,7 +105,9 @@ class FamilyReading(Reading):
         return {self._response_name: drawn}
 
     def with_drawn(self, columns: Any, drawn: dict[Hashable, np.ndarray]) -> Params:
-        return columns | self.reader.family.as_observed(drawn.get(self._response_name, [*drawn.values()][0]), columns)
+        return columns | self.reader.family.as_observed(
+            drawn.get(self._response_name, next(iter(drawn.values()))), columns
+        )
 
     @property
     def _response_name(self) -> Hashable:

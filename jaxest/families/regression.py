@@ -92,16 +92,14 @@ def regress(
     if not x.shape[1] + has_intercept:
         raise ModelError(f"The regression of `{slot}` has no terms and no intercept.")
     origin, unit = (np.broadcast_to(v, outputs)[..., None] for v in _predictor_scale(link, own))
-    mean, sd = x.mean(axis=0), x.std(axis=0) * (np.ptp(x, axis=0) > 0)
     priors = (linear.intercept_prior, linear.prior) if use_priors else (None, None)
     has_corner = bool(priors[0] and priors[0].corner())
     intercept = Bounded((*outputs, int(has_intercept)), center=origin * (not has_corner), unit=unit)
     intercept = intercept.within(*priors[0].span()) if priors[0] else intercept
     # A bound on the intercept, or a corner in its prior, is about the intercept at 0.
     may_centre = has_intercept and not intercept.logarithmic().any() and not has_corner
-    center = np.where(may_centre & (sd > 0) & (np.abs(mean) > FAR_FROM_ZERO * sd), mean, 0.0)
-    size = np.hypot(sd, mean - center)
-    slopes = Bounded((*outputs, x.shape[1]), unit=unit / np.where(size > 0, size, 1.0))
+    center, size = centre_and_size(x, may_centre)
+    slopes = Bounded((*outputs, x.shape[1]), unit=unit / size)
     if any(isinstance(prior, ListedPrior) for prior in priors):
         raise ModelError(f"The coefficients of `{slot}` cannot have a Choice prior. Write them in a jx.Model.")
     if priors[1]:
@@ -114,58 +112,69 @@ def regress(
     return Parameter(coefficients, prior), Regressor(limits, link, key)
 
 
+def centre_and_size(x: np.ndarray, may_centre: bool) -> tuple[np.ndarray, np.ndarray]:
+    """What to take from each covariate, and the typical size of what is left."""
+    mean, sd = x.mean(axis=0), x.std(axis=0) * (np.ptp(x, axis=0) > 0)
+    center = np.where(may_centre & (sd > 0) & (np.abs(mean) > FAR_FROM_ZERO * sd), mean, 0.0)
+    size = np.hypot(sd, mean - center)
+    return center, np.where(size > 0, size, 1.0)
+
+
 def start_regression(family: "Family", model: RegressionLikelihood, data: Dataset) -> Params:
     """Least squares for a location, and for other slots the one value that suits all rows."""
     data = data.glance(max(GLANCE, 4 * model.space.size))
-    rows, location = data.columns, family.location_slot
-    fitted = None
-    if location in model.regressors and model.regressors[location].link == "identity":
-        fitted, residuals = _least_squares(model, location, data, (rows["y"].T - rows.get(f"offset {location}", 0.0)).T)
-        data = replace(data, columns=rows | {"y": residuals})
-    start = dict(family.start(data, family.fixed))
-    ends = family.end_points(float(rows["y"].min()), float(rows["y"].max()))
+    fitted, residuals = _fit_location(family, model, data)
+    start = dict(family.start(residuals, family.fixed))
+    y = residuals.columns["y"]
+    ends = family.end_points(float(y.min()), float(y.max()))
     for slot, regressor in model.regressors.items():
-        layout = model.coefficients(slot)
+        layout, has_offset = model.coefficients(slot), f"offset {slot}" in data.columns
         with np.errstate(all="ignore"):
-            eta = LINKS[regressor.link].predictor(
-                _inside(start.get(slot, 0.0), regressor, slot in ends and ends[slot], rows["y"])
-            )
+            eta = LINKS[regressor.link].predictor(_inside(start.get(slot, 0.0), regressor, ends.get(slot), y))
         eta = np.broadcast_to(np.nan_to_num(eta, posinf=10.0, neginf=-10.0), layout.shape[:-1])
-        if slot == location and fitted is not None and layout.first_slope:
-            fitted[..., 0] += eta
-        elif slot in family.has_own_intercept:
-            start[slot] = np.zeros(layout.shape)
-            continue
-        target = np.add.outer(-rows.get(f"offset {slot}", np.zeros(len(data))), eta)
-        if slot == location and fitted is not None:
-            start[slot] = fitted
-        elif layout.first_slope and f"offset {slot}" not in rows:
-            start[slot] = np.concatenate([eta[..., None], np.zeros(layout.slopes.shape)], axis=-1)
+        start[slot] = fitted.get(slot, np.zeros(layout.shape))
+        if slot in fitted or slot in family.has_own_intercept or (layout.first_slope and not has_offset):
+            start[slot][..., : layout.first_slope] += eta[..., None]
         else:
-            start[slot] = _least_squares(model, slot, data, target)[0]
+            start[slot] = _least_squares(model, slot, data, np.broadcast_to(eta, (len(data), *eta.shape)))[0]
     return start
+
+
+def _fit_location(family: "Family", model: RegressionLikelihood, data: Dataset) -> tuple[Params, Dataset]:
+    """The coefficients of a slot that only shifts the response or its log, and the rows with that shift undone."""
+    while family.inner and family.inner.slots == family.slots:
+        family = family.inner
+    # On positive values, a location can only shift the log.
+    shifts_log = family.support[0] == 0 and not family.is_discrete and not family.inner
+    slot = "loc" if shifts_log else family.location_slot
+    if slot not in model.regressors or model.regressors[slot].link != "identity":
+        return {}, data
+    with np.errstate(divide="ignore"):
+        features = family.features(data.columns)
+    if not np.isfinite(features).all():  # as at a time of 0, censored
+        return {}, data
+    coefficients, residuals = _least_squares(model, slot, data, features)
+    y = np.exp(residuals) if shifts_log else residuals
+    return {slot: coefficients}, replace(data, columns=data.columns | {"y": y})
 
 
 def _least_squares(
     model: RegressionLikelihood, slot: str, data: Dataset, target: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Public coefficients, and residuals."""
-    layout = model.coefficients(slot)
-    x = np.column_stack(
-        [np.ones((len(data), layout.first_slope)), data.columns[model.regressors[slot].key] - layout.center]
-    )
+    """The public coefficients that bring the slot's predictor nearest to `target`, and the residuals."""
+    layout, rows = model.coefficients(slot), data.columns
+    target = (target.T - rows.get(f"offset {slot}", 0.0)).T
+    level = target.mean(axis=0) * layout.first_slope  # taken out first, so that the ridge does not shrink it
+    x = np.column_stack([np.ones((len(data), layout.first_slope)), rows[model.regressors[slot].key] - layout.center])
+    lengths = np.sqrt(data.weights @ x**2) + 1e-300
+    x /= lengths
     weighted = x.T * data.weights
-    gram = weighted @ x
-    scale = np.sqrt(np.diag(gram)) + 1e-300
     # A trace of ridge picks the shortest solution where columns are collinear.
-    gram = gram / scale / scale[:, None] + 1e-12 * len(gram) * np.eye(len(gram))
-    origin = target.mean(axis=0) * layout.first_slope
-    coefficients = np.linalg.solve(gram, ((weighted @ (target - origin)).T / scale).T).T / scale
-    residuals = target - origin - x @ coefficients.T
-    coefficients[..., : layout.first_slope] += (origin - coefficients[..., layout.first_slope :] @ layout.center)[
-        ..., None
-    ]
-    return coefficients, residuals
+    solution = np.linalg.solve(weighted @ x + 1e-12 * len(lengths) * np.eye(len(lengths)), weighted @ (target - level))
+    coefficients = solution.T / lengths
+    at_zero = level - coefficients[..., layout.first_slope :] @ layout.center
+    coefficients[..., : layout.first_slope] += at_zero[..., None]
+    return coefficients, target - level - x @ solution
 
 
 def _inside(value: Array, regressor: Regressor, end: Any, y: np.ndarray) -> np.ndarray:

@@ -200,9 +200,10 @@ class Simplex(Constraint):
         return self.logarithmic()
 
     def has_arrived(self, theta: np.ndarray, direction: np.ndarray) -> bool:
+        # The last entry can vanish too, so rates are taken against the largest.
         logs, rates = (np.pad(v.reshape(-1, self.shape[-1] - 1), [(0, 0), (0, 1)]) for v in (theta, direction))
-        is_vanishing = rates < rates.max(axis=1, keepdims=True) - 0.01
-        return bool((logs < logs.max(axis=1, keepdims=True) - NEAR_THE_EDGE)[is_vanishing].all())
+        is_moving = np.abs(rates - np.take_along_axis(rates, logs.argmax(axis=1, keepdims=True), 1)) > 0.01
+        return bool((logs < logs.max(axis=1, keepdims=True) - NEAR_THE_EDGE)[is_moving].all())
 
     def nearest_edge(self, value: Array) -> Array:
         return np.round(value)
