@@ -49,11 +49,16 @@ class Observations:
         """Each row's cluster, numbered from 0. `cluster` is a column's name, or a label for each of the user's rows."""
         import pandas as pd
 
-        labels = np.ma.asarray(self._column(cluster) if is_name(cluster) else cluster)
+        labels = self._column(cluster) if is_name(cluster) else cluster
+        # From a list of strings, NumPy would make a NaN the label "nan".
+        labels = np.ma.asarray(labels, object if isinstance(labels, list | tuple) else None)
         n = self.n_rows if self.kept is None else len(self.kept)
         if labels.shape not in [(n,), (n, 1)]:
             raise DataError(f"`cluster` has shape {labels.shape}; it needs one label for each of {n:,} rows.")
-        codes = pd.factorize(rows_kept(labels.data.ravel(), self.kept))[0]
+        try:
+            codes = pd.factorize(rows_kept(labels.data.ravel(), self.kept))[0]
+        except TypeError as error:
+            raise DataError(f"`cluster` must hold labels such as numbers or strings: {error}.") from None
         if (is_missing := (codes < 0) | rows_kept(np.ma.getmaskarray(labels).ravel(), self.kept)).any():
             raise DataError(f"`cluster` is missing in {name_rows(in_all_rows(is_missing, self.kept))}.")
         if not codes.any():

@@ -59,9 +59,17 @@ def how_rows_differ(a: Fit, b: Fit) -> str | None:
     is_same = all(agree(ours[name], theirs[name]) for name in common) and any(
         agree(x, y) for x in ours.values() for y in theirs.values()
     )
+    if not common and None not in {*ours, *theirs}:  # two columns of 0 and 1 easily share their moments
+        is_same = is_same and _have_a_column_in_common(a, b)
     if is_same and (kept[0] is None or kept[1] is None or len(kept[0]) != len(kept[1]) or np.array_equal(*kept)):
         return None
     return "The fits are of different rows, responses or weights."
+
+
+def _have_a_column_in_common(a: Fit, b: Fit) -> bool:
+    """Row for row. True if that cannot be told, since one fit has its rows grouped."""
+    ours, theirs = (fit._reading.named(fit._observations.data.columns).values() for fit in (a, b))
+    return any(x.shape != y.shape or np.array_equal(x, y, equal_nan=True) for x in ours for y in theirs)
 
 
 def _moments(fit: Fit) -> dict[Any, np.ndarray]:

@@ -88,9 +88,9 @@ def _why_not_chi_square(small: Fit, large: Fit) -> str | None:
     inner, outer = small._likelihood, large._likelihood
     if outer.latent and np.size(small.params.get("weights")) != np.size(large.params["weights"]):
         return "the numbers of components differ"
-    for name, constraint, _ in outer.space.blocks():
-        if constraint.is_edge(inner.space.fixed.get(name)) and name not in inner.space.free:
-            return f"the small model has `{name}` on the edge of its values"
+    added = [name for name in outer.space.free if name not in inner.space.free]
+    if on_edge := [f"`{name}`" for name in added if outer.space.constraints[name].is_edge(inner.space.fixed.get(name))]:
+        return f"the small model has {' or '.join(on_edge)} on the edge of its values"
     return next((f"a fit's status is {fit.status!r}" for fit in (large, small) if fit.status != "ok"), None)
 
 

@@ -48,9 +48,10 @@ def profile_interval(fit: Fit, name: str, level: float = 0.95) -> tuple[float, f
     z, profile = normal_quantile(level), _Profile(fit, fit._scalars.find(name))
     low, high = profile.interval(z)
     if profile.highest > 0.01:
+        cause = "Unless a component collapses along it, the" if fit._likelihood.latent else "So the"
         profile.troubles.append(
-            f"The profile of {name} rises {profile.highest:.3g} above the fit, which is therefore not the highest "
-            "maximum. Refit with more `restarts` or another `init`."
+            f"The profile of {name} rises {profile.highest:.3g} above the fit. {cause} fit is not the highest "
+            "maximum: refit with more `restarts` or another `init`."
         )
     for trouble in profile.troubles[:1]:
         warnings.warn(trouble, FitWarning, stacklevel=2)

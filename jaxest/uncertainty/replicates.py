@@ -6,9 +6,10 @@ A lane that reaches a plainly regular maximum is done. Any other gets a whole fi
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import Dataset
@@ -28,6 +29,7 @@ from jaxest.uncertainty.resampling import Block
 WIDEST = 128
 MOST_CELLS = 2**21  # lanes times rows
 NEWTON_STEPS, EM_STEPS = 25, 200
+SETTLED = 1e-6  # a gain
 WEAKEST = 1e-3  # of the fit's own information, in any direction
 
 
@@ -47,12 +49,16 @@ def refit(fit: Fit, data: Dataset, block: Block, width: int, *, search: bool = F
     n = len(jax.tree.leaves(block)[0])
     params = {name: np.full((n, *np.shape(value)), np.nan) for name, value in fit.params.items()}
     found = Replicates(params, np.full(n, np.nan), np.full(n, "", object))
-    is_regular = fit.status == "ok" and not (fit._errors.verdict.is_rough or fit._likelihood.space.n_listed().any())
-    if is_regular and fit.n_params <= NEWTON_BY_DEFAULT and not (search and fit._likelihood.latent):
+    if _is_small_and_regular(fit) and not (search and fit._likelihood.latent):
         _as_lanes(fit, data, block, width, found)
     for i in np.flatnonzero(found.status == ""):
         put(found, i, _alone(fit, _dataset(fit, data, take(block, i)), search))
     return found
+
+
+def _is_small_and_regular(fit: Fit) -> bool:
+    is_smooth = not (fit._errors.verdict.is_rough or fit._likelihood.space.n_listed().any())
+    return is_smooth and fit.n_params <= NEWTON_BY_DEFAULT and fit._errors.examined.status == "ok"
 
 
 @pytree
@@ -74,8 +80,22 @@ class _OnOwnRows(SteppedSolver):
         return lane._replace(memory=(lane.memory, own))
 
 
+@pytree
+class _UntilSettled(Newton):
+    """Stops once little is left to gain and the curvature has stopped changing, which saves a pass or two."""
+
+    def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
+        lane = Newton.step(self, objective, lane, tol)
+        is_settled = (lane.code == int(Code.RUNNING)) & (lane.memory.failures == 0) & _is_settled(lane)
+        return lane._replace(code=jnp.where(is_settled, int(Code.CONVERGED), lane.code))
+
+
+def _is_settled(lanes: Lane) -> Array:
+    return (lanes.gain <= SETTLED) & (abs(lanes.memory.softening - 1) < 0.2)
+
+
 def _as_lanes(fit: Fit, data: Dataset, block: Block, width: int, found: Replicates) -> None:
-    likelihood, n = fit._likelihood, len(found.status)
+    likelihood, root, n = fit._likelihood, cast(np.ndarray, fit._errors.examined.root), len(found.status)
     objective = objective_of(likelihood, data)
     columns = data.columns if block.responses is None else fit._reading.with_drawn(data.columns, block.responses)
     changed = jax.tree.map(lambda new, old: None if new is old else new, columns, data.columns)
@@ -91,14 +111,15 @@ def _as_lanes(fit: Fit, data: Dataset, block: Block, width: int, found: Replicat
     thetas = np.tile(fit._scalars.theta, (n, 1))
     if likelihood.latent:
         thetas = climb(AcceleratedEm(), thetas, EM_STEPS, 1e-3).theta
-    lanes = climb(Newton(), thetas, NEWTON_STEPS, POLISH, basis=fit._errors.examined.root)
+    lanes = climb(_UntilSettled(), thetas, NEWTON_STEPS, POLISH, basis=root)
     weakest = np.linalg.eigvalsh(np.nan_to_num(lanes.memory.information, posinf=0.0, neginf=0.0))[:, 0]
-    is_done = (lanes.code == Code.CONVERGED) & (np.abs(lanes.memory.softening - 1) < 0.2) & (weakest > WEAKEST)
-    params = public_values_of_each(likelihood, lanes.theta)
+    is_done = (lanes.code == Code.CONVERGED) & _is_settled(lanes) & (weakest > WEAKEST)
+    # So short a step needs no checking, and it squares the error.
+    params = public_values_of_each(likelihood, lanes.theta + lanes.memory.move @ root.T)
     if likelihood.latent:
         for i in np.flatnonzero(is_done):
             is_done[i] = not likelihood.spikes(take(params, i), _dataset(fit, data, take(block, i)))
-    put(found, is_done, Replicates(take(params, is_done), lanes.value[is_done], np.array("ok")))
+    put(found, is_done, Replicates(take(params, is_done), (lanes.value + lanes.gain)[is_done], np.array("ok")))
 
 
 def _dataset(fit: Fit, data: Dataset, own: Block) -> Dataset:

@@ -62,7 +62,7 @@ class ModelResampler(Resampler):
     def __init__(self, fit: Fit, seed: int) -> None:
         if fit._observations.sampling is not None:
             raise ModelError("With sampling weights the model does not describe the sample. Use kind='rows'.")
-        self.fit, self.key = fit, jax.random.PRNGKey(seed)
+        self.fit, self.key = fit, jax.random.PRNGKey(seed % 2**63)
         self.data = one_row_each(fit)
 
     def block(self, first: int, count: int) -> Block:
