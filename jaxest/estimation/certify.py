@@ -6,10 +6,13 @@ curvature, which is probed, named and held still while the rest is finished.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from jaxest.estimation.noise import is_noisy, last_sound_lane
 from jaxest.estimation.objective import Objective
+from jaxest.estimation.poles import pole_at
 from jaxest.estimation.spectrum import WEAK_UNLESS_SETTLED, Spectrum
 from jaxest.estimation.verdict import STATUSES, Verdict
 from jaxest.numerics.trees import Array, take
@@ -44,7 +47,18 @@ def certify(
     The coordinates in `held` stay where they are, and so do those that pick from a list.
     """
     held = held | (objective.space.n_listed() > 0)
-    return _Examination(objective, theta, budget, tol, on_round, held).run(None if held.any() else lane)
+    verdict = _Examination(objective, theta, budget, tol, on_round, held).run(None if held.any() else lane)
+    if budget == 0 or not is_noisy(objective, verdict.theta, verdict.value):
+        return verdict
+    if (sound := last_sound_lane(objective, verdict.theta, held)) is None:
+        return verdict
+    step = sound.memory.basis @ sound.memory.move
+    edge = 1e6 * step * (objective.logarithmic & (np.abs(step) > 0.1))
+    examination = _Examination(objective, sound.theta, CHECKING_STEPS, tol, on_round, held | (edge != 0))
+    examination.edges.append(edge)
+    limit = examination.run(None)
+    # Down an exponential, what is left to gain is twice Newton's estimate.
+    return replace(limit, value=sound.value + 2 * sound.gain, steps=[]) if edge.any() and limit.converged else verdict
 
 
 def outwards(theta: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
@@ -178,12 +192,15 @@ class _Examination:
     def _success(self, lane: Lane, spectrum: Spectrum) -> Verdict:
         root, space = spectrum.root, self.objective.space
         found = {"boundary": [], "unidentified": self.ridges + self.nulls, "no_maximum": self.runaways}
+        reached = []
         for edge in self.edges:
             moving = np.abs(edge) > np.maximum(1e-3 * np.linalg.norm(root, axis=1), 0.01 * self.logarithmic)
-            status = "boundary" if space.reaches_edge(edge)[moving].all() else "no_maximum"
-            found[status if space.has_arrived(lane.theta, edge * moving) else "unidentified"].append(
-                1e6 * edge * moving
-            )
+            is_finite, edge = space.reaches_edge(edge)[moving].all(), 1e6 * edge * moving
+            # One positive parameter that grows alone leads to a simpler model, as a t's `df` does.
+            is_limit = is_finite or (self.objective.likelihood.is_opaque and moving.sum() == 1)
+            status = "boundary" if is_limit else "no_maximum"
+            found[status if space.has_arrived(lane.theta, edge) else "unidentified"].append(edge)
+            reached += [edge] * bool(is_finite)
         # At a regular maximum the curvature has stopped changing. If it fades with each step, the
         # steps either keep their length (a runaway) or close in slowly (a singular maximum).
         if lane.memory.softening < 0.8 and lane.memory.persistence > 0.3:
@@ -194,10 +211,13 @@ class _Examination:
         theta, value = self.last_allowed or (lane.theta, lane.value)
         if lane.value - value > self.tol + rounding(value):
             return Verdict("not_converged", theta, value, lane.value - value, "cap", steps=self.steps)
-        return Verdict(status, theta, value, lane.gain + lane.value - value, "", root, directions, self.steps)
+        gain, edges = lane.gain + lane.value - value, np.array(reached) if reached else None
+        return Verdict(status, theta, value, gain, "", root, directions, self.steps, edges)
 
     def _failure(self, lane: Lane, reason: str) -> Verdict:
         theta, value = self.last_allowed or (lane.theta, lane.value)
+        if reason != "cap" and (pole := pole_at(self.objective, theta, value)):
+            return replace(pole, steps=self.steps)
         blown_up = outwards(theta, self.logarithmic) * ~self.held
         if reason == "cap" or not np.isfinite(value) or not (blown_up.any() or self.runaways):
             return Verdict("not_converged", theta, value, lane.gain, reason, steps=self.steps)

@@ -12,30 +12,33 @@ import numpy as np
 from jaxest.estimation.certify import certify, outwards
 from jaxest.estimation.kinks import kinked_coordinates
 from jaxest.estimation.objective import Objective
+from jaxest.estimation.poles import pole_at
 from jaxest.estimation.verdict import STATUSES, Verdict
 from jaxest.solvers.cutting_planes import Gauge
-from jaxest.solvers.evaluate import derivatives_at, value_at
+from jaxest.solvers.evaluate import derivatives_at
 from jaxest.solvers.lane import Code, Lane
 from jaxest.solvers.walls import Contact
 
 SINGULAR = 1e-12  # a scaled curvature
-HAIR = 1e-6  # of the way from a cliff to the inside
 
 
 def certify_kinks(objective: Objective, lane: Lane, budget: int, tol: float, on_round: Callable[[], None]) -> Verdict:
     """`lane` is from cutting planes or proximal Newton."""
     theta, contact = lane.theta.copy(), lane.memory
     on_wall = np.zeros(len(theta), bool) if contact is None else contact.is_held
-    if on_wall.any() and _is_spike(objective, lane):
-        return _unbounded(lane, 1.0 * on_wall)
+    likelihood = objective.likelihood
+    if pole := pole_at(objective, theta, lane.value):
+        return pole
     if lane.code != Code.CONVERGED or (on_wall.any() and contact.is_undefined):
         if lane.code != Code.RUNNING and (blown_up := outwards(theta, objective.logarithmic)).any():
-            return _unbounded(lane, blown_up)
+            return Verdict(
+                "no_maximum", theta, lane.value, lane.gain, "unbounded", None, {"no_maximum": blown_up[None]}
+            )
         return Verdict("not_converged", theta, lane.value, lane.gain, "cap" if lane.code == Code.RUNNING else "stall")
     slopes, elsewhere = objective.space.corners()
     gauge = Gauge.at(objective, theta) if isinstance(contact, Contact) else None
-    of_rows = held = objective.likelihood.kinked()
-    if gauge and not objective.likelihood.knows_its_kinks:
+    of_rows = held = likelihood.kinked()
+    if gauge and likelihood.is_opaque:
         held = kinked_coordinates(objective, theta, gauge)
         curvatures = np.diag(gauge.information - objective.prior_information(theta))
         of_rows = held & (curvatures < 0.5 * np.diag(gauge.products))
@@ -92,14 +95,3 @@ def _across_the_kink(objective: Objective, theta: np.ndarray, gauge: Gauge, of_r
         (1 - share) * getattr(sides[0], n) + share * getattr(sides[1], n) for n in ("information", "products")
     )
     return np.where(np.outer(of_rows, of_rows), products + objective.prior_information(theta), information)
-
-
-def _is_spike(objective: Objective, lane: Lane) -> bool:
-    """Whether the last hair's breadth before a cliff holds far more than its share of the rise."""
-    near, far = (lane.value - value_at(objective, lane.theta + part * lane.memory.inward) for part in (HAIR, 1.0))
-    return bool(near > 100 * HAIR * abs(far) + 1e-2)
-
-
-def _unbounded(lane: Lane, direction: np.ndarray) -> Verdict:
-    directions = {"no_maximum": direction[None]}
-    return Verdict("no_maximum", lane.theta.copy(), lane.value, lane.gain, "unbounded", None, directions)

@@ -12,6 +12,7 @@ from jaxest.estimation.race import Race
 from jaxest.estimation.settings import Settings
 from jaxest.estimation.verdict import Verdict
 from jaxest.numerics.trees import Params, power_of_two
+from jaxest.solvers.evaluate import values_at
 from jaxest.solvers.lane import Code
 from jaxest.solvers.newton import SADDLE, STYLES
 
@@ -63,6 +64,8 @@ class _Search:
         settings = self.settings
         if settings.is_textbook or race.likelihood.summed or n_listed.any():
             return lane, verdict
+        if self._is_final(verdict):
+            return lane, verdict
         was_hard = not verdict.is_clear or race.lanes.n_iter[lane] > HARD_CLIMB
         if was_hard and self.is_cheap and settings.method == "newton" and np.isfinite(verdict.value):
             entry, styles = race.entries[lane], STYLES[1:]
@@ -77,7 +80,7 @@ class _Search:
 
     def on_all_rows(self, lane: int, verdict: Verdict) -> tuple[int, Verdict]:
         race = self.race
-        if verdict.status == "ok":
+        if verdict.status == "ok" and self._suits_all_rows(lane):
             race.prune_beyond_noise(WIDEST)
         else:  # a sample can have a runaway that the whole data do not, and that is no place to start from
             race.retire(race.live(), "pruned")
@@ -85,6 +88,18 @@ class _Search:
             race.lanes.theta[lane], race.lanes.n_iter[lane] = self.origins[lane], 0
         race.move_to(len(race.data), self.settings.final_tol, 1, HARD_CLIMB)
         return self._finish(race.live(), 1)
+
+    def _suits_all_rows(self, lane: int) -> bool:
+        """A sample's optimum may leave next to no density for an outlier that the sample missed."""
+        there, at_origin = values_at(self.race.whole, np.array([self.race.lanes.theta[lane], self.origins[lane]]))
+        return bool(there >= at_origin - 100 * self.race.unit * len(self.origins[lane]))
+
+    def _is_final(self, verdict: Verdict) -> bool:
+        """Whether other starts would only find the same ridge, runaway or kink."""
+        if self.settings.is_rough:
+            return verdict.status != "not_converged"
+        is_concave = self.settings.method == "newton" and self.race.lanes.memory.convexity.min() >= SADDLE
+        return is_concave and verdict.root is not None and not self.race.likelihood.is_opaque
 
     def _may_have_others(self) -> bool:
         """Whether a climb from no particular start has shown that the objective is not concave."""

@@ -35,12 +35,18 @@ def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
             race.retire(lane, "degenerate")
         elif not verdict.is_clear and _all_others_collapsed(race, lane):
             race.retire(race.agreeing(lane), "not_converged")
-        elif race.entries[lane].retired is None:
+        elif race.entries[lane].retired is None and not _is_displaced(race, lane):
             return int(lane), verdict
     lane = int(np.argmax(race.values))
     theta, status = race.lanes.theta[lane], race.entries[lane].retired or "not_converged"
     value = value_at(_soft(race.objective.careful()), theta)
     return lane, Verdict(status, theta, value, reason="" if status == "degenerate" else "non-finite")
+
+
+def _is_displaced(race: Race, lane: int) -> bool:
+    """A verdict lowers a lane that had climbed on rounding errors, perhaps below one that has no verdict yet."""
+    leader = race.live()[0]
+    return race.entries[leader].verdict is None and race.values[leader] > race.values[lane] + race.settings.tol
 
 
 def _all_others_collapsed(race: Race, lane: int) -> bool:

@@ -3,7 +3,9 @@
 import numpy as np
 
 from jaxest.errors import ModelError
+from jaxest.estimation.noise import is_noisy
 from jaxest.estimation.objective import Objective
+from jaxest.estimation.poles import pole_at
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.precision import EPS
 from jaxest.solvers.cutting_planes import CuttingPlanes, Gauge
@@ -31,7 +33,9 @@ def solver_for_roughness(objective: Objective, theta: np.ndarray) -> tuple[str, 
     likelihood = objective.likelihood
     if declared := declared_solver(likelihood):
         return declared
-    if len(theta) > MOST_FOR_CUTTING_PLANES or (likelihood.knows_its_kinks and not likelihood.has_cliffs):
+    if len(theta) > MOST_FOR_CUTTING_PLANES or not (likelihood.is_opaque or likelihood.has_cliffs):
+        return None
+    if is_noisy(objective, theta, value := value_at(objective, theta)) or pole_at(objective, theta, value):
         return None
     gauge = Gauge.at(objective, theta)
     jumps = _are_straight(objective, theta, gauge).any() or _jumps(objective, theta, gauge)

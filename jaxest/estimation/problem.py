@@ -63,7 +63,7 @@ class Problem:
 
         scalars = Scalars(likelihood, verdict.theta, binding.reading.axes)
         concerned = scalars.concerned(verdict)
-        params = scalars.at_edges(concerned["boundary"]) if verdict.status == "boundary" else scalars.params
+        params = scalars.at_edges(verdict)
         flagged = [scalars.names[i] for i in np.flatnonzero(concerned.get(verdict.status, []))]
         if verdict.status == "degenerate":
             flagged = cast(MixtureLikelihood, likelihood).blame(params, race.data, scalars.names)

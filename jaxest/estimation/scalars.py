@@ -85,21 +85,21 @@ class Scalars:
 
     def concerned(self, verdict: Verdict) -> dict[str, np.ndarray]:
         """For each status that the verdict found, which scalars it is about."""
-        if not verdict.directions:
-            return {}
-        errors = 0.0 if verdict.root is None else np.linalg.norm(self.along(verdict.root.T), axis=0)
-        concerned = {}
-        for status, directions in verdict.directions.items():
-            changes = np.abs(self.along(directions))
-            is_moved = changes > NOTICEABLE * errors
-            # A gap that vanishes between ordered values moves none of them noticeably.
-            is_moved[np.arange(len(changes)), changes.argmax(axis=1)] |= ~is_moved.any(axis=1)
-            concerned[status] = is_moved.any(axis=0)
-        return concerned
+        return {status: self._moved(directions, verdict) for status, directions in verdict.directions.items()}
 
-    def at_edges(self, on_edge: np.ndarray) -> Params:
-        """The parameters, with these scalars moved the last hair's breadth to their bound."""
-        moved = self.unflatten(on_edge)
+    def _moved(self, directions: np.ndarray, verdict: Verdict) -> np.ndarray:
+        errors = 0.0 if verdict.root is None else np.linalg.norm(self.along(verdict.root.T), axis=0)
+        changes = np.abs(self.along(directions))
+        is_moved = changes > NOTICEABLE * errors
+        # A gap that vanishes between ordered values moves none of them noticeably.
+        is_moved[np.arange(len(changes)), changes.argmax(axis=1)] |= ~is_moved.any(axis=1)
+        return np.asarray(is_moved.any(axis=0))
+
+    def at_edges(self, verdict: Verdict) -> Params:
+        """The parameters, with those on a constraint's edge moved the last hair's breadth to it."""
+        if verdict.status != "boundary" or verdict.edges is None:
+            return self.params
+        moved = self.unflatten(self._moved(verdict.edges, verdict))
         constraints = self.likelihood.space.constraints
         return {name: np.where(moved[name], constraints[name].nearest_edge(v), v) for name, v in self.params.items()}
 

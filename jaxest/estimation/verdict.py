@@ -22,6 +22,7 @@ class Verdict:
     # By status, the directions that it is about, as rows long enough to dwarf a standard error.
     directions: dict[str, np.ndarray] = field(default_factory=dict)
     steps: list[tuple[int, Trace]] = field(default_factory=list)  # those that the finish added
+    edges: np.ndarray | None = None  # those of the boundary's directions that end on a constraint's own edge
     is_rough: bool = False  # whether it took a solver for kinks and cliffs
     is_on_kink: bool = False  # of the rows' likelihood: the Hessian then says nothing, and `root` is from the scores
 

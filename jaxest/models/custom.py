@@ -132,7 +132,7 @@ class CustomLikelihood(Likelihood):
     joint_prior: Traced | None
     sample: Traced | None
     values_per_row: int = static()
-    knows_its_kinks = False
+    is_opaque = True
 
     def width(self, lanes: int = 1) -> int:
         return lanes * (self.values_per_row // 4 + 1)  # most are fused away and never stored

@@ -25,7 +25,7 @@ class Likelihood(ABC):
     summed: ClassVar[bool] = False  # declares the methods of `SummedLikelihood`
     linear: ClassVar[bool] = False  # declares those of `LinearLikelihood`
     latent: ClassVar[bool] = False  # declares those of `jaxest.latent.MixtureLikelihood`
-    knows_its_kinks: ClassVar[bool] = True  # if not, they are looked for when a climb goes badly
+    is_opaque: ClassVar[bool] = False  # whether its kinks, limits and rounding are unknown, and must be looked for
 
     @abstractmethod
     def width(self, lanes: int = 1) -> int:

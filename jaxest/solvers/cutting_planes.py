@@ -49,7 +49,7 @@ class CuttingPlanes(HostSolver):
     """The objective gives `score_products`, and what `Walls` needs. A lane's memory is its `Contact`."""
 
     def blank(self, thetas: np.ndarray) -> Contact:
-        return Contact(np.zeros(thetas.shape, bool), np.zeros_like(thetas), np.zeros(len(thetas), bool))
+        return Contact(np.zeros(thetas.shape, bool), np.zeros(len(thetas), bool))
 
     def climb(self, objective: Any, theta: np.ndarray, tol: float) -> Iterator[Lane]:
         value, gradient = gradient_at(objective, theta)

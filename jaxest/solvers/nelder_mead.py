@@ -20,6 +20,10 @@ class NelderMead(HostSolver):
         def loss(theta: np.ndarray) -> float:
             return -np.nan_to_num(value_at(objective, theta), nan=-np.inf, neginf=-np.inf)
 
+        def record(intermediate_result: Any) -> None:  # SciPy goes by this name
+            path.append(standing(intermediate_result.x.copy(), -intermediate_result.fun))
+
+        path: list[Lane] = []
         value = -loss(theta)
         yield standing(theta, value, code=Code.RUNNING if np.isfinite(value) else Code.NON_FINITE)
         while True:
@@ -27,14 +31,14 @@ class NelderMead(HostSolver):
             sizes = np.where(objective.logarithmic | (theta == 0), 0.5, 0.1 * np.abs(theta))
             simplex = np.r_[theta[None], theta + np.diag(sizes)]
             while not is_flat:
-                path: list[Lane] = []
+                path.clear()
                 accuracy = {"fatol": max(tol, rounding(value)), "xatol": np.inf}
                 with np.errstate(invalid="ignore"):
                     result = minimize(
                         loss,
                         theta,
                         method="Nelder-Mead",
-                        callback=lambda intermediate_result, path=path: path.append(_reached(intermediate_result)),
+                        callback=record,
                         options={"initial_simplex": simplex, "maxiter": LAP, "adaptive": len(theta) > 4, **accuracy},
                     )
                 simplex, theta, value, is_flat = result.final_simplex[0], result.x, -result.fun, result.success
@@ -42,7 +46,3 @@ class NelderMead(HostSolver):
             if not value - before > max(tol, rounding(value)):
                 yield standing(theta, value, 0.0, Code.CONVERGED)
                 return
-
-
-def _reached(result: Any) -> Lane:
-    return standing(result.x.copy(), -result.fun)

@@ -22,7 +22,6 @@ class Contact(NamedTuple):
     """How a point touches the walls."""
 
     is_held: Array  # by coordinate
-    inward: Array  # a step to a point well inside
     is_undefined: Array  # whether the objective is NaN beyond, and not -inf
 
 
@@ -71,7 +70,7 @@ class Walls:
         touched = room < TOUCHING
         is_held = (np.abs(_unit(normals[touched] * np.linalg.norm(root, axis=1))) > 1e-6).any(axis=0)
         is_undefined = any(plane[2] and is_touched for plane, is_touched in zip(self.planes, touched, strict=True))
-        return Contact(is_held, 0 * theta if self.inside is None else self.inside - theta, is_undefined)
+        return Contact(is_held, is_undefined)
 
     def _crossings(self, row: int, starts: np.ndarray, way: np.ndarray) -> np.ndarray:
         padded = np.resize(starts, (2 * len(way), len(way)))
