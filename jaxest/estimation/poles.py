@@ -1,0 +1,36 @@
+"""Telling a density that is infinite at an end point from one that merely stops there."""
+
+import numpy as np
+
+from jaxest.estimation.objective import Objective
+from jaxest.estimation.verdict import Verdict
+from jaxest.solvers.evaluate import values_at
+
+MOST_COORDINATES = 256
+STEPS = 4.0 ** np.arange(16)  # in units of the last place
+LEAST_FALL = 0.01
+
+
+def pole_at(objective: Objective, theta: np.ndarray, value: float) -> Verdict | None:
+    """The verdict, if the objective falls by equal amounts as some parameter's distance from here is multiplied."""
+    space, may_have_one = objective.space, objective.likelihood.is_opaque or objective.likelihood.has_cliffs
+    if not may_have_one or space.size > MOST_COORDINATES or not np.isfinite(value):
+        return None
+    public = space.values_at(theta)
+    origin, is_at_pole = space.guess(public), np.zeros(space.size, bool)
+    for name in space.free:
+        for entry in np.ndindex(public[name].shape) if space.constraints[name].size == public[name].size else ():
+            nudge = np.zeros(public[name].shape)
+            nudge[entry] = np.spacing(public[name][entry])
+            thetas = np.array([space.guess(public | {name: public[name] + k * nudge}) for k in np.r_[STEPS, -STEPS]])
+            if any(map(_falls_like_a_log, np.split(values_at(objective, thetas), 2))):
+                is_at_pole[np.abs(thetas - origin).max(axis=0).argmax()] = True
+    if not is_at_pole.any():
+        return None
+    return Verdict("no_maximum", theta.copy(), value, np.inf, "unbounded", None, {"no_maximum": 1.0 * is_at_pole[None]})
+
+
+def _falls_like_a_log(values: np.ndarray) -> bool:
+    falls = -np.diff(np.where(np.isfinite(values), values, np.nan))
+    is_steady = (falls[1:] > LEAST_FALL) & (np.abs(falls[:-1] - falls[1:]) < 0.3 * falls[1:])
+    return bool((is_steady[1:] & is_steady[:-1]).any())
