@@ -50,7 +50,8 @@ def with_derivatives(function):
 
 def test_every_family_has_a_case():
     exported = {name for name in jx.__all__ if isinstance(c := getattr(jx, name), type) and issubclass(c, Family)}
-    assert exported <= set(CASES)
+    # A censored family draws uncensored values, so the contract does not fit it. It is in `test_wrappers`.
+    assert exported - set(CASES) == {"Censored"}
 
 
 @each_case()

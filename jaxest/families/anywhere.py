@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from jaxest.families.family import Family
 
 NODES = np.arange(-112, 180) / 32  # of a double-exponential quadrature
+FAR_NODES = np.arange(180, 576) / 32  # beyond the floats' reach, where a tail goes on as a power
+NARROW = 1e-5  # of a tail; a range that holds less would lose digits to subtraction
 TERMS = 64  # of a sum, at a time
 
 
@@ -39,9 +41,9 @@ def log_tails_at(family: "Family", params: Params, row: Params, y: Array) -> tup
 
 def log_tails_before(family: "Family", params: Params, row: Params, y: Array) -> tuple[Array, Array]:
     """log P(Y < y) and log P(Y >= y)."""
-    # The smallest normal number steps over a point mass at 0.
-    before = jnp.ceil(y) - 1 if family.is_discrete else jnp.where(y == 0, -np.finfo(float).tiny, y)
-    return log_tails_at(family, params, row, before)
+    if family.has_point_mass:  # the smallest normal number steps over one at 0
+        y = jnp.where(y == 0, -np.finfo(float).tiny, y)
+    return log_tails_at(family, params, row, jnp.ceil(y) - 1 if family.is_discrete else y)
 
 
 def log_between(at_low: tuple[Array, Array], at_high: tuple[Array, Array]) -> Array:
@@ -51,6 +53,18 @@ def log_between(at_low: tuple[Array, Array], at_high: tuple[Array, Array]) -> Ar
     is_empty, is_whole_tail = smaller >= larger, smaller == -jnp.inf
     gap = jnp.where(is_empty | is_whole_tail, -1.0, smaller - larger)
     return jnp.where(is_empty, -jnp.inf, larger + jnp.where(is_whole_tail, 0.0, log1mexp(gap)))
+
+
+def log_within(family: "Family", params: Params, row: Params, low: Array, high: Array) -> Array:
+    """log P(low <= Y <= high), however narrow the range."""
+    at_low, at_high = log_tails_before(family, params, row, low), log_tails_at(family, params, row, high)
+    by_tails = log_between(at_low, at_high)
+    if family.is_discrete or family.has_point_mass:
+        return by_tails
+    is_narrow = (by_tails < jnp.minimum(at_high[0], at_low[1]) + np.log(NARROW)) & (low < high)
+    width = jnp.where(is_narrow, high - low, 1.0)
+    density = log_density_at(family, params, row, jnp.where(is_narrow, low + width / 2, jnp.inf))
+    return jnp.where(is_narrow, density + jnp.log(width), by_tails)
 
 
 def quantile_of(family: "Family", params: Params, row: Params, q: Array) -> Array:
@@ -69,7 +83,8 @@ def quantile_of(family: "Family", params: Params, row: Params, q: Array) -> Arra
 
     shape = jax.eval_shape(lambda: log_tails_at(family, params, row, q)[0]).shape
     value = as_float(jax.lax.fori_loop(0, 64, halve, (jnp.full(shape, -top), jnp.full(shape, top)))[1])
-    return jnp.where(jnp.abs(value) < 1e-307, 0.0, value)
+    is_unknown = sum(jnp.isnan(slot) for slot in params.values()) > 0  # as where a covariate is missing
+    return jnp.where(is_unknown, jnp.nan, jnp.where(jnp.abs(value) < 1e-307, 0.0, value))
 
 
 def mean_of(family: "Family", params: Params, row: Params) -> Array:
@@ -82,15 +97,18 @@ def mean_of(family: "Family", params: Params, row: Params) -> Array:
     least, lower, median, upper, most = quantile_of(family, params, row, on_new_axis(np.linspace(0, 1, 5)))
     if family.is_discrete:
         return median + _sum_of_gaps(family, params, row, median, on_new_axis(np.arange(1.0, TERMS + 1)))
-    growth = on_new_axis(np.exp(np.pi / 2 * np.sinh(NODES)))
-    x = growth * jnp.where(upper > lower, upper - lower, 1.0)
-    weights = x * on_new_axis(np.pi / 2 * np.cosh(NODES) * (NODES[1] - NODES[0]))
+    logs, far_logs = (on_new_axis(np.pi / 2 * np.sinh(nodes)) for nodes in (NODES, FAR_NODES))
+    steps, far_steps = (on_new_axis(np.pi / 2 * np.cosh(nodes) * (NODES[1] - NODES[0])) for nodes in (NODES, FAR_NODES))
+    x = np.exp(logs) * jnp.where(upper > lower, upper - lower, 1.0)
 
     def area(side: int, end: Array) -> Array:
         squeeze = 1 / (1 + x / jnp.abs(end - median))
         tail = log_tails_at(family, params, row, median + side * x * squeeze)[side > 0]
-        terms = jnp.nan_to_num(weights * squeeze**2 * jnp.exp(tail))
-        return jnp.where(terms[-1] > 1e-3 * terms.max(axis=0), jnp.inf, terms.sum(axis=0))
+        heights = jnp.nan_to_num(x * squeeze**2 * jnp.exp(tail))
+        goes_on = (heights[-1] > 0) & (squeeze[-1] > 0.5)
+        power = jnp.where(goes_on, jnp.log(heights[-1] / heights[-2]) / (logs[-1] - logs[-2]), -1.0)
+        far = heights[-1] * jnp.sum(far_steps * jnp.exp(power * (far_logs - logs[-1])), axis=0)
+        return jnp.where(power > -1e-6, jnp.inf, jnp.sum(steps * heights, axis=0) + far)
 
     return median + area(1, most) - area(-1, least)
 

@@ -23,7 +23,8 @@ class Beta(SummedFamily):
     a, b : number or family, optional
         The two shapes: estimated if left out, fixed if a number, given a prior if a family.
     mean, precision : number or family, optional
-        Giving either switches to the slots `mean` = a / (a + b) and `precision` = a + b.
+        Giving either switches to the slots `mean` = a / (a + b) and `precision` = a + b;
+        `mean=None` does so and estimates it.
     y : str, optional
         The response's column.
 
@@ -37,9 +38,11 @@ class Beta(SummedFamily):
     support = (0.0, 1.0)
     support_text = "strictly between 0 and 1"
 
-    def __init__(self, a: Any = None, b: Any = None, *, mean: Any = None, precision: Any = None, y: Any = None) -> None:
-        in_mean_form = mean is not None or precision is not None
-        if in_mean_form and (a is not None or b is not None):
+    def __init__(self, a: Any = None, b: Any = None, *, mean: Any = ..., precision: Any = None, y: Any = None) -> None:
+        has_shape = a is not None or b is not None
+        in_mean_form = precision is not None or (mean is not ... and not has_shape)
+        mean = None if mean is ... else mean
+        if has_shape and (mean is not None or precision is not None):
             raise ModelError("Beta takes `a` and `b`, or `mean` and `precision`, but not some of each.")
         super().__init__({"mean": mean, "precision": precision} if in_mean_form else {"a": a, "b": b}, y)
 

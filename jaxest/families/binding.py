@@ -36,7 +36,6 @@ def _bind_rows(reading: FamilyReading, request: Request, assemble: Assemble | No
     family, glance = reading.reader.family, data.glance()
     center, unit = family.location_and_scale(glance)
     constraints = family.constraints(np.atleast_1d(center), unit)
-    y = data.columns["y"].reshape(len(data), -1)
     if request.fitting and family.end_points(0.0, 1.0):
         for slot, ends in family.end_points(*family.extremes(data.columns)).items():
             if slot not in family.fixed and slot not in family.regressed:
@@ -60,23 +59,29 @@ def _bind_rows(reading: FamilyReading, request: Request, assemble: Assemble | No
         else:
             likelihood = (SummedFamilyLikelihood if family.is_summed else FamilyLikelihood)(space, family, center)  # type: ignore[arg-type]
     with_prior = set(likelihood.space.with_prior) - set(regressors)  # a prior can keep a width from 0
-    if request.fitting and family.can_collapse([slot for slot in likelihood.space.free if slot not in with_prior]):
-        _refuse_flat_data(family, y, y[:: -(-len(y) // GLANCE)].astype(float), reading.reader.response)
-    repeats = family.is_discrete and y.shape[1] == 1 and len(data.columns) == 1
+    free = [slot for slot in likelihood.space.free if slot not in with_prior]
+    is_on_zero = family.can_collapse_on_zero(free) and not glance.columns["y"].any()
+    if request.fitting and (family.can_collapse(free) or is_on_zero):
+        _refuse_flat_data(family, data, reading.reader.response)
+    repeats = family.is_discrete and data.columns["y"].size == len(data) and len(data.columns) == 1
     again = partial(_bind_rows, reading, request, assemble)
     return Binding(likelihood, data, reading, repeats, None if likelihood.summed else start, again)
 
 
-def _refuse_flat_data(family: "Family", y: np.ndarray, glance: np.ndarray, response: Response) -> None:
+def _refuse_flat_data(family: "Family", data: Dataset, response: Response) -> None:
     """A density that can narrow has no maximum on data that do not vary in some direction."""
-    n, d = y.shape
+    if not (spanned := family.rows_to_span(data)):
+        return
+    y = spanned.columns["y"].reshape(len(spanned), -1)
+    (n, d), glance = y.shape, y[:: -(-len(y) // GLANCE)].astype(float)
     loc = family.fixed.get("loc")
     for j in np.flatnonzero(np.ptp(glance, axis=0) == 0).tolist():
-        can_sit_on_it = loc is None or np.any((loc[..., j] if family.is_vector and loc.ndim else loc) == y[0, j])
+        at = np.ravel(family.features(spanned.glance(1).columns))[j]  # on the scale that `loc` is on
+        can_sit_on_it = loc is None or np.any((loc[..., j] if family.is_vector and loc.ndim else loc) == at)
         if can_sit_on_it and (y[:, j] == y[0, j]).all():
             raise DataError(
-                f"Every value of {response.label_of(j, d)} is {y[0, j]:g}. A constant column has no spread to "
-                f"estimate: drop it, or fix {type(family).__name__}'s width."
+                f"Every value of {response.label_of(j, d)} is {'0 or ' * (n < len(data))}{y[0, j]:g}. A constant "
+                f"column has no spread to estimate: drop it, or fix {type(family.layers[-1]).__name__}'s width."
             )
     if not family.needs_full_rank() or loc is not None or d == 1:
         return

@@ -53,6 +53,9 @@ class Binomial(SummedFamily):
     def in_support(self, row: Params) -> Array:
         return (row["y"] >= 0) & (row["y"] <= self.known(row, "trials")) & is_whole(row["y"])
 
+    def span(self) -> tuple[Array, Array]:
+        return 0.0, self.constants.get("trials", np.inf)
+
     def check_known(self, key: str, values: np.ndarray) -> tuple[np.ndarray, str]:
         return np.isfinite(values) & (values >= 0) & is_whole(values), "whole numbers of trials"
 

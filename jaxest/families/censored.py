@@ -10,10 +10,11 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.response import Response
 from jaxest.data.table import Table
 from jaxest.errors import DataError, ModelError, name_rows
-from jaxest.families.anywhere import log_between, log_density_at, log_tails_at, log_tails_before
+from jaxest.families.anywhere import log_density_at, log_tails_at, log_tails_before, log_within
 from jaxest.families.family import Family
 from jaxest.families.reader import Reader
-from jaxest.families.wrapper import Wrapper, bound
+from jaxest.families.values import is_traced
+from jaxest.families.wrapper import Wrapper, bound, is_open
 from jaxest.numerics.trees import Array, Params
 
 
@@ -48,10 +49,11 @@ class Censored(Wrapper):
                 "Censored takes `event=`, a column's name; or `lower=` and `upper=`, two columns' names; or numbers "
                 "for either of those, as limits of detection."
             )
-        if not n_names and known["lower"] >= known["upper"]:
+        if not n_names and not any(map(is_traced, known.values())) and known["lower"] >= known["upper"]:
             raise ModelError(f"`lower` must be below `upper`, but they are {lower} and {upper}.")
         form = "event" if event is not None else "ranges" if n_names else "limits"
-        super().__init__(family, {}, known if event is None else {"event": event}, form, tails=True)
+        limits = {side: value for side, value in known.items() if not is_open(value)}
+        super().__init__(family, {}, limits if event is None else {"event": event}, form, tails=True)
         self.location_slot = family.location_slot
         self.support_text = family.support_text
 
@@ -67,19 +69,27 @@ class Censored(Wrapper):
 
     def in_support(self, row: Params) -> Array:
         low, high = self._range(row, np if isinstance(row["y"], np.ndarray) else jnp)
-        return self.inner.in_support(row) | (
-            (low < high) & (row["y"] >= self.support[0]) & (row["y"] <= self.support[1])
-        )
+        is_possible = (low < high) & (row["y"] >= self.support[0]) & (row["y"] <= self.support[1])
+        # No row leaves a study before it has entered.
+        return self.inner.in_support(row) | (is_possible & (self.option != "event" or self.is_in_view(row)))
+
+    def check_as_prior(self, name: str, shape: tuple[int, ...]) -> None:
+        raise ModelError(f"The prior on `{name}` is {self}, but only data can be censored. Use jx.Truncated.")
 
     def log_density(self, params: Params, row: Params) -> Array:
+        value = log_density_at(self.inner, params, row, row["y"])
+        if self.option == "limits":  # the tails are taken at the limits, and so only once for all rows
+            if (lower := self.constants.get("lower")) is not None:
+                value = jnp.where(row["y"] <= lower, log_tails_at(self.inner, params, row, lower)[0], value)
+            if (upper := self.constants.get("upper")) is not None:
+                value = jnp.where(row["y"] >= upper, log_tails_before(self.inner, params, row, upper)[1], value)
+            return value
         low, high = self._range(row, jnp)
         is_exact = low == high
-        at_low = log_tails_before(self.inner, params, row, jnp.where(is_exact, -jnp.inf, low))
+        low, high = jnp.where(is_exact, -jnp.inf, low), jnp.where(is_exact, jnp.inf, high)
         if self.option == "event":
-            in_range = at_low[1]
-        else:
-            in_range = log_between(at_low, log_tails_at(self.inner, params, row, jnp.where(is_exact, jnp.inf, high)))
-        return jnp.where(is_exact, log_density_at(self.inner, params, row, row["y"]), in_range)
+            return jnp.where(is_exact, value, log_tails_before(self.inner, params, row, low)[1])
+        return jnp.where(is_exact, value, log_within(self.inner, params, row, low, high))
 
     def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
         return log_tails_at(self.inner, params, row, row["y"])
@@ -90,8 +100,8 @@ class Censored(Wrapper):
     def expected(self, params: Params, row: Params) -> Array:
         return self.inner.expected(params, row)
 
-    def mode_of(self, params: Params) -> Array:
-        return self.inner.mode_of(params)
+    def rows_to_span(self, data: Dataset) -> Dataset | None:
+        return super().rows_to_span(data) if np.array_equal(*self._range(data.columns, np)) else None
 
     def location_and_scale(self, glance: Dataset) -> tuple[np.ndarray, np.ndarray]:
         return super().location_and_scale(self._usable(glance))
@@ -106,16 +116,19 @@ class Censored(Wrapper):
     def as_observed(self, drawn: np.ndarray, rows: Params) -> Params:
         if self.option != "limits":
             raise ModelError("The model does not say when a new row would be censored. Use a bootstrap of kind='rows'.")
-        return {"y": drawn.clip(self.constants["lower"], self.constants["upper"])}
+        return {"y": drawn.clip(*self._limits())}
 
     def _range(self, row: Params, xp: Any) -> tuple[Array, Array]:
         y = row["y"]
         if self.option == "event":
             return y, xp.where(row["event"] == 1, y, np.inf)
-        lower, upper = self.known(row, "lower"), self.known(row, "upper")
         if self.option == "ranges":
-            return lower, upper
+            return row["lower"], row["upper"]
+        lower, upper = self._limits()
         return xp.where(y <= lower, -np.inf, xp.minimum(y, upper)), xp.where(y >= upper, np.inf, xp.maximum(y, lower))
+
+    def _limits(self) -> tuple[Array, Array]:
+        return self.constants.get("lower", -np.inf), self.constants.get("upper", np.inf)
 
     def _usable(self, data: Dataset) -> Dataset:
         """The rows whose stand-in value the inner family can start from, which a time of 0 is not."""

@@ -13,6 +13,7 @@ from jaxest.errors import ModelError, whole_number
 from jaxest.families.binding import bind_family
 from jaxest.families.formulas import Formulas
 from jaxest.families.reader import Reader
+from jaxest.families.values import is_traced, short, unless_traced
 from jaxest.models.likelihood import Binding, Estimable, Request
 from jaxest.models.linear import Linear
 from jaxest.models.parameters import JointPrior, Prior, as_numbers, checked_value
@@ -37,7 +38,7 @@ class Family(Formulas, Estimable):
         """`known` holds what the formulas need besides the slots, each a number or the name of a column."""
         self.slots = tuple(given)
         self.given = {slot: self._slot_value(slot, value) for slot, value in given.items()}
-        self.fixed = {slot: v for slot, v in self.given.items() if isinstance(v, np.ndarray) or _is_traced(v)}
+        self.fixed = {slot: v for slot, v in self.given.items() if isinstance(v, np.ndarray) or is_traced(v)}
         self.y = y
         self.option = option  # a variant of the family that changes its formulas
         self.columns = {key: name for key, name in (known or {}).items() if isinstance(name, str)}
@@ -62,6 +63,8 @@ class Family(Formulas, Estimable):
         return row[key] if key in row else self.constants[key]
 
     def reader(self, table: Table, named: Sequence[Any]) -> Reader:
+        for name in self.columns.values():
+            table.column(name)  # a misspelt name would otherwise make the response look ambiguous
         return Reader.of(self, table, named)
 
     def encode(self, x: Any) -> np.ndarray:
@@ -76,6 +79,11 @@ class Family(Formulas, Estimable):
         features = np.asarray(self.features(glance.columns), float)
         center, unit = self.standardise(features.reshape(len(features), -1))
         return center.reshape(features.shape[1:]), unit
+
+    @property
+    def layers(self) -> list["Family"]:
+        """This family and those that it is made from, outermost first."""
+        return [self] if self.inner is None else [self, *self.inner.layers]
 
     @property
     def has_prior(self) -> bool:
@@ -95,7 +103,7 @@ class Family(Formulas, Estimable):
         return f"{type(self).__name__}({', '.join([*shown, *self._settings_shown()])})"
 
     def _slots_shown(self) -> dict[str, str]:
-        return {slot: f"{slot}={_short(value)}" for slot, value in self.given.items() if value is not None}
+        return {slot: f"{slot}={short(value)}" for slot, value in self.given.items() if value is not None}
 
     def _settings_shown(self) -> list[str]:
         return []
@@ -106,10 +114,10 @@ class Family(Formulas, Estimable):
         """The log-density at `x`, which is -inf outside the support. It can be traced by JAX."""
         require_x64()
         self._values()
-        x = x if _is_traced(x) else self.encode(x)
+        x = x if is_traced(x) else self.encode(x)
         if self.is_vector and x.shape[-1:] != (self._dimension(),):
             raise ModelError(f"`x` has shape {x.shape}, but its last axis must have length {self._dimension()}.")
-        return _unless_traced(_log_prob(self, {"y": x}))
+        return unless_traced(_log_prob(self, {"y": x}))
 
     def sample(self, n: int, *, seed: int) -> np.ndarray:
         """`n` independent draws, along a new first axis."""
@@ -122,7 +130,7 @@ class Family(Formulas, Estimable):
     def mean(self) -> Array:
         require_x64()
         self._values()
-        return _unless_traced(_mean(self))
+        return unless_traced(_mean(self))
 
     @property
     def mode(self) -> Array:
@@ -151,6 +159,8 @@ class Family(Formulas, Estimable):
         self._values(f"The prior on `{name}`, {self},")
         if self.is_discrete:
             raise ModelError(f"The prior on `{name}` is {self}, which is discrete. Use a continuous family.")
+        if self.has_point_mass:
+            raise ModelError(f"The prior on `{name}` is {self}, which has a point mass. Use a continuous family.")
         own = (*self.batch_shape(), *([self._dimension()] * self.is_vector))
         pairs = list(zip(own[::-1], shape[::-1], strict=False))
         if len(own) > len(shape) or any(a not in (1, b) for a, b in pairs) or (self.is_vector and own[-1] != shape[-1]):
@@ -183,7 +193,7 @@ class Family(Formulas, Estimable):
     def _slot_value(self, slot: str, value: Any) -> Any:
         if isinstance(value, Family):
             value._values(f"The prior on `{slot}`, {value},")
-        if value is None or _is_traced(value) or isinstance(value, Prior | Linear):
+        if value is None or is_traced(value) or isinstance(value, Prior | Linear):
             return value
         return as_numbers(value, f"{type(self).__name__}'s `{slot}`")
 
@@ -213,7 +223,7 @@ def _log_prob(family: Family, row: Params) -> Array:
         inside = inside | (jnp.isfinite(row["y"]) & jnp.isin(row["y"], np.array(family.support)))
     inside = jnp.all(inside, axis=-1) if family.is_vector else inside
     missing = jnp.isnan(row["y"]).any(axis=-1) if family.is_vector else jnp.isnan(row["y"])
-    return jnp.where(inside | missing, family.log_density(family.working_values(), row), -jnp.inf)
+    return jnp.where(missing, jnp.nan, jnp.where(inside, family.log_density(family.working_values(), row), -jnp.inf))
 
 
 @jit
@@ -224,19 +234,3 @@ def _mean(family: Family) -> Array:
 @jit
 def _sample(family: Family, keys: Array) -> Array:
     return jax.vmap(lambda key: family.draw(family.working_values(), key, {}))(keys)
-
-
-def _is_traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
-
-
-def _unless_traced(value: Array) -> Array:
-    return value if _is_traced(value) else np.array(value)[()]
-
-
-def _short(value: Any) -> str:
-    if not isinstance(value, np.ndarray):
-        return repr(value)
-    if value.size > 6:
-        return f"<{' x '.join(map(str, value.shape))}>"
-    return " ".join(np.array2string(value, separator=", ", formatter={"all": "{:g}".format}).split())

@@ -20,6 +20,7 @@ class Formulas(ABC):
     support_text: str = "finite"
     is_vector: bool = False
     is_discrete: bool = False
+    has_point_mass: bool = False  # beside a density
     slot_axes: ClassVar[dict[str, int]] = {}  # the rank of each slot that is not a scalar
     kinked_slots: tuple[str, ...] = ()  # those in which the log-density has a corner
     location_slot: str | None = None  # one that only shifts the response, so that least squares can start it
@@ -63,6 +64,10 @@ class Formulas(ABC):
         """log P(Y <= y) and log P(Y > y) inside `support`: accurate far out, and twice differentiable."""
         raise ModelError(f"{type(self).__name__} has no distribution function, so it cannot be censored or truncated.")
 
+    def mode_within(self, params: Params, low: Array, high: Array) -> Array:
+        """The likeliest value from `low` to `high`. `params` are public."""
+        return np.clip(self.mode_of(params), low, high)
+
     def features(self, rows: Params) -> Array:
         """Rows as points, of which near ones are likely to share a component. For NumPy and JAX arrays."""
         return rows["y"]
@@ -98,6 +103,10 @@ class Formulas(ABC):
             return (row["y"] >= low) & (row["y"] <= high) & is_whole(row["y"])
         return (row["y"] > low) & (row["y"] < high)
 
+    def is_in_view(self, row: Params) -> Array:
+        """Whether the response has escaped any truncation."""
+        return True
+
     def check_known(self, key: str, values: np.ndarray) -> tuple[np.ndarray, str]:
         """Which of a known column's values are allowed, and what they must be, in words."""
         return np.isfinite(values), "finite numbers"
@@ -105,6 +114,14 @@ class Formulas(ABC):
     def can_collapse(self, free: Collection[str]) -> bool:
         """Whether estimating these slots lets the density narrow without limit."""
         return False
+
+    def can_collapse_on_zero(self, free: Collection[str]) -> bool:
+        """As `can_collapse`, for a density that can narrow only towards 0."""
+        return False
+
+    def rows_to_span(self, data: Dataset) -> Dataset | None:
+        """The rows whose spread is all that keeps the density from narrowing, or None if more does."""
+        return data
 
     def needs_full_rank(self) -> bool:
         return False

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError, whole_number
-from jaxest.families.family import _is_traced, _short, _unless_traced
+from jaxest.families.values import is_traced, short, unless_traced
 from jaxest.models.constraints import Bounded
 from jaxest.models.covariance import Covariance
 from jaxest.models.parameters import as_numbers, checked_value
@@ -31,7 +31,7 @@ class PriorOnly:
         jax.tree_util.register_pytree_node(cls, lambda p: ([getattr(p, name) for name in cls.arguments], None), rebuild)
 
     def __repr__(self) -> str:
-        values = [f"{name}={_short(getattr(self, name))}" for name in self.arguments]
+        values = [f"{name}={short(getattr(self, name))}" for name in self.arguments]
         return f"{type(self).__name__}({', '.join(values)})"
 
     def _number(self, name: str, value: Any, above: float | None) -> np.ndarray:
@@ -71,7 +71,7 @@ class InverseWishart(PriorOnly):
         """The log-density of the matrices on the last two axes; -inf unless symmetric and positive definite."""
         require_x64()
         x = numbers_ending_in(self.scale.shape, x, "`x`")
-        return _unless_traced(_log_prob(self.df, self.scale, x))
+        return unless_traced(_log_prob(self.df, self.scale, x))
 
     def sample(self, n: int, *, seed: int) -> np.ndarray:
         """`n` independent draws, along a new first axis."""
@@ -146,7 +146,7 @@ def generator(seed: int) -> np.random.Generator:
 
 
 def numbers_ending_in(shape: tuple[int, ...], x: Any, label: str) -> Array:
-    x = x if _is_traced(x) else as_numbers(x, label)
+    x = x if is_traced(x) else as_numbers(x, label)
     if x.shape[max(x.ndim - len(shape), 0) :] != shape:
         raise ModelError(f"{label} has shape {x.shape}, but its last axes must have shape {shape}.")
     return x

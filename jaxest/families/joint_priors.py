@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError
-from jaxest.families.family import _unless_traced
 from jaxest.families.inverse_wishart import (
     PriorOnly,
     draw_inverse_wishart,
@@ -19,6 +18,7 @@ from jaxest.families.inverse_wishart import (
     mean_of_inverse_wishart,
     numbers_ending_in,
 )
+from jaxest.families.values import unless_traced
 from jaxest.models.constraints import Bounded
 from jaxest.models.parameters import checked_value
 from jaxest.numerics.precision import jit, require_x64
@@ -48,7 +48,7 @@ class NormalAndSpread(PriorOnly, ABC):
             raise ModelError(f"`x` must be a dict of 'loc' and {self.spread!r}, but is {x!r}.")
         loc = numbers_ending_in(self.loc.shape, x["loc"], "`loc`")
         spread = numbers_ending_in(self.loc.shape * 2, x[self.spread], f"`{self.spread}`")
-        return _unless_traced(_log_prob(self, *self._as_vectors(loc, spread)))
+        return unless_traced(_log_prob(self, *self._as_vectors(loc, spread)))
 
     def sample(self, n: int, *, seed: int) -> Params:
         """`n` independent draws, as a dict like `mode` with a new first axis."""

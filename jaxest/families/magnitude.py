@@ -1,5 +1,7 @@
 """What the families of sizes and durations have in common."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from jaxest.families.family import Family
@@ -22,6 +24,9 @@ class Magnitude(Family):
     def standardise(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         size = np.array([typical_size(features[:, 0])])
         return size, size
+
+    def can_collapse_on_zero(self, free: Collection[str]) -> bool:
+        return bool(free)
 
     def mode_of(self, params: Params) -> Array:
         return np.zeros(self.batch_shape())

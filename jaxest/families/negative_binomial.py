@@ -13,7 +13,15 @@ from jaxest.families.poisson import Poisson, count_mean, draw_poisson
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.incomplete import log_beta_tails
 from jaxest.numerics.special import log_poisson_peak, negative_binomial_deviance, stirling_error
-from jaxest.numerics.trees import Array, Params
+from jaxest.numerics.trees import Array, Params, pytree
+
+
+@pytree
+class Size(Bounded):
+    """A size of 0 is no model. Zero-truncated counts can lead there with the mean, in a ratio that must be kept."""
+
+    def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
+        return super().reaches_edge(direction) & ((direction >= 0) | np.any(self.bounds[0] > 0))
 
 
 class NegativeBinomial(Family):
@@ -41,11 +49,13 @@ class NegativeBinomial(Family):
         super().__init__({"mean": mean, "size": size}, y)
 
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
-        return {"mean": count_mean(center, unit), "size": Bounded(low=0.0, has_limit=True)}
+        return {"mean": count_mean(center, unit), "size": Size(low=0.0, has_limit=True)}
 
     def log_density(self, params: Params, row: Params) -> Array:
         y, size = row["y"], params["size"]
         peak = log_poisson_peak(y) + (stirling_error(y + size) - stirling_error(size) - 0.5 * jnp.log1p(y / size))
+        # At 0 these terms cancel, but their rounding would swamp the tiny P(Y > 0) of a zero-truncated count.
+        peak = jnp.where(y == 0, 0.0, peak)
         return peak - negative_binomial_deviance(y, size, params["mean"], log_of(params, "mean", y == 0))
 
     def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
@@ -65,7 +75,8 @@ class NegativeBinomial(Family):
 
     def start(self, data: Dataset, fixed: Params) -> Params:
         y = np.asarray(data.columns["y"], float)
-        mean = np.average(y, weights=data.weights) or 1 / data.n_obs
+        if not (mean := np.average(y, weights=data.weights)):
+            return {"mean": 0.0, "size": 1.0}
         # The variance beyond a Poisson count's, of which a little is assumed so that the climb starts on a slope.
         extra = max(np.average((y - mean) ** 2, weights=data.weights) - mean, 0.05 * mean)
         return {"mean": mean, "size": mean**2 / extra}

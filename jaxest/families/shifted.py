@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.errors import ModelError
+from jaxest.errors import DataError, ModelError
 from jaxest.families.anywhere import log_density_at, log_tails_at
 from jaxest.families.family import Family
+from jaxest.families.values import is_traced
 from jaxest.families.wrapper import Wrapper
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.trees import Array, Params
@@ -39,9 +40,12 @@ class Shifted(Wrapper):
 
     def __init__(self, family: Family, shift: Any = None) -> None:
         super().__init__(family, {"shift": shift}, {})
-        if self.is_discrete and ("shift" not in self.fixed or np.any(self.fixed["shift"] % 1)):
+        is_fixed = "shift" in self.fixed
+        if self.is_discrete and not is_traced(shift) and (not is_fixed or np.any(self.fixed["shift"] % 1)):
             raise ModelError(f"Counts need a fixed whole `shift`, as in jx.Shifted({family}, 1).")
-        self.support_text = f"{family.support_text} once the shift is taken off" if "shift" in self.fixed else "finite"
+        if family.has_point_mass or (family.columns and not is_fixed):
+            raise ModelError(f"{family} cannot be shifted from the outside. Put jx.Shifted around {family.layers[-1]}.")
+        self.support_text = f"{family.support_text} once the shift is taken off" if is_fixed else "finite"
 
     @property
     def kinked_slots(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -49,7 +53,7 @@ class Shifted(Wrapper):
 
     @property
     def has_moving_support(self) -> bool:
-        return self.inner.has_moving_support or bool(np.isfinite(self.inner.support).any())
+        return self.inner.has_moving_support or ("shift" not in self.fixed and bool(np.isfinite(self._ends()).any()))
 
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
         # The last entries are the shift's own, since the inner family's may be on another scale.
@@ -65,12 +69,29 @@ class Shifted(Wrapper):
         if "shift" in self.fixed:
             shift = float(np.mean(self.fixed["shift"]))
             return self.inner.end_points(least - shift, most - shift)
-        low, high = self.inner.support
-        return {"shift": (-np.inf if high == np.inf else most - high, least - low)} if np.isfinite(low) else {}
+        low, high = self._ends()
+        first, last = most - high, least - low
+        # Rounding must not leave the extreme rows outside.
+        first = np.nextafter(first, np.inf) if most - first > high else first
+        last = np.nextafter(last, -np.inf) if least - last < low else last
+        return {"shift": (first, last)} if np.isfinite([low, high]).any() else {}
 
     def span(self) -> tuple[Array, Array]:
         least, most = self.inner.span()
         return (least + self.fixed["shift"], most + self.fixed["shift"]) if "shift" in self.fixed else self.support
+
+    def corner(self) -> tuple[Array, Array] | None:
+        corner = self.inner.corner()
+        return corner and (corner[0] + self.fixed["shift"], corner[1])
+
+    def features(self, rows: Params) -> Array:
+        return self.inner.features(rows | {"y": rows["y"] - self._first_shift(rows["y"])})
+
+    def rows_to_span(self, data: Dataset) -> Dataset | None:
+        return data
+
+    def is_in_view(self, row: Params) -> Array:
+        return "shift" not in self.fixed or self.inner.is_in_view(row | {"y": row["y"] - self.fixed["shift"]})
 
     def in_support(self, row: Params) -> Array:
         if "shift" not in self.fixed:
@@ -91,8 +112,8 @@ class Shifted(Wrapper):
     def expected(self, params: Params, row: Params) -> Array:
         return self.inner.expected(params, row) + params["shift"]
 
-    def mode_of(self, params: Params) -> Array:
-        return self.inner.mode_of(params) + params["shift"]
+    def mode_within(self, params: Params, low: Array, high: Array) -> Array:
+        return self.inner.mode_within(params, low - params["shift"], high - params["shift"]) + params["shift"]
 
     def start(self, data: Dataset, fixed: Params) -> Params:
         shift = self._first_shift(data.columns["y"])
@@ -102,11 +123,18 @@ class Shifted(Wrapper):
         """Well inside the edge, near which the likelihood may be unbounded."""
         if "shift" in self.fixed:
             return self.fixed["shift"]
-        (low, high), least, most = self.inner.support, float(y.min()), float(y.max())
-        if not np.isfinite(low):
+        (low, high), least, most = self._ends(), float(y.min()), float(y.max())
+        if np.isinf([low, high]).all():
             return 0.0
-        margin = 0.1 * (float(y.mean(dtype=float)) - least) or 1.0
-        return least - low - min(margin, (high - low - (most - least)) / 2)
+        margin = min(0.1 * (float(y.mean(dtype=float)) - least) or 1.0, (high - low - (most - least)) / 2)
+        if margin < 0:
+            raise DataError(f"The response runs from {least:g} to {most:g}, which no shift of {self.inner} can cover.")
+        return least - low - margin if np.isfinite(low) else most - high + margin
+
+    def _ends(self) -> tuple[float, float]:
+        """Those of the inner family that no free slot moves."""
+        low, high = self.inner.span()
+        return float(np.min(low)), float(np.max(high))
 
 
 def _moved(data: Dataset, shift: Array) -> Dataset:

@@ -7,10 +7,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError
-from jaxest.families.anywhere import log_between, log_density_at, log_tails_at, log_tails_before, mean_of, quantile_of
+from jaxest.families.anywhere import (
+    log_between,
+    log_density_at,
+    log_tails_at,
+    log_tails_before,
+    log_within,
+    mean_of,
+    quantile_of,
+)
 from jaxest.families.family import Family
-from jaxest.families.wrapper import Wrapper, bound
+from jaxest.families.location_scale import shape_of
+from jaxest.families.values import is_traced
+from jaxest.families.wrapper import Wrapper, bound, is_open
+from jaxest.numerics.elementary import tails_of_hazard
 from jaxest.numerics.trees import Array, Params
+
+WORDS = {"low": "at least", "high": "at most"}
+WITHOUT_ZERO = ("zero",)
 
 
 class Truncated(Wrapper):
@@ -29,61 +43,108 @@ class Truncated(Wrapper):
     5.0
     """
 
+    option: tuple[str, ...]
+
     def __init__(self, family: Family, low: Any = None, high: Any = None) -> None:
-        known: dict[str, Any] = {"low": bound(low, "`low`", -np.inf), "high": bound(high, "`high`", np.inf)}
+        bounds = {"low": bound(low, "`low`", -np.inf), "high": bound(high, "`high`", np.inf)}
+        known = {side: value for side, value in bounds.items() if not is_open(value)}
         super().__init__(family, {}, known, tails=True)
-        least, most = self.span()
-        if (low is None and high is None) or np.any(least > most if self.is_discrete else least >= most):
-            raise ModelError(
-                f"Truncated needs `low` or `high`, and values of {family} between them; got {low} and {high}."
-            )
+        if low is None and high is None:
+            raise ModelError("Truncated needs `low` or `high`, each a number or a column's name.")
+        if not any(map(is_traced, jax.tree.leaves(self))):
+            least, most = self.span()
+            if np.any(least > most if self.is_discrete else least >= most):
+                raise ModelError(f"{family} has no values from low={low} to high={high}.")
+        is_count = family.is_discrete and family.support[0] == 0
+        is_from_one = isinstance(bounds["low"], float) and 0 < bounds["low"] <= 1
+        # Which bounds there are, since each costs a tail function to compile. A count without its 0 needs none.
+        self.option = WITHOUT_ZERO if is_count and is_from_one and "high" not in known else tuple(known)
         self.location_slot = family.location_slot
-        self.support_text = f"{family.support_text}, from {known['low']!r} to {known['high']!r}"
+        words = [f"{WORDS[side]} {_shown(value)}" for side, value in known.items()]
+        self.support_text = " and ".join([family.support_text, *words])
 
     def span(self) -> tuple[Array, Array]:
-        least, most = self.inner.span()
-        return np.maximum(least, self.constants.get("low", -np.inf)), np.minimum(
-            most, self.constants.get("high", np.inf)
-        )
+        return self._narrowed(*self.inner.span())
+
+    def corner(self) -> tuple[Array, Array] | None:
+        return self.inner.corner()
 
     def check_known(self, key: str, values: np.ndarray) -> tuple[np.ndarray, str]:
-        return (np.ones(len(values), bool), "") if key in ("low", "high") else super().check_known(key, values)
+        return (np.ones(len(values), bool), "") if key in WORDS else super().check_known(key, values)
+
+    def is_in_view(self, row: Params) -> Array:
+        low, high = self._bounds(row)
+        return ~((row["y"] < low) | (row["y"] > high))
 
     def in_support(self, row: Params) -> Array:
-        return self.inner.in_support(row) & self._is_within(row)
+        return self.inner.in_support(row) & self.is_in_view(row)
 
     def log_density(self, params: Params, row: Params) -> Array:
-        density, mass = log_density_at(self.inner, params, row, row["y"]), log_between(*self._at_bounds(params, row))
-        return jnp.where(self._is_within(row) & (mass > -jnp.inf), density - mass, -jnp.inf)
+        params = self._off_zero(params)
+        density, mass = log_density_at(self.inner, params, row, row["y"]), self._log_mass(params, row)
+        return jnp.where(self.is_in_view(row) & (mass != -jnp.inf), density - mass, -jnp.inf)
 
     def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
-        at_low, at_high = self._at_bounds(params, row)
+        params = self._off_zero(params)
+        (at_low, at_high), (low, high) = self._at_bounds(params, row), self._bounds(row)
         here, mass = log_tails_at(self.inner, params, row, row["y"]), log_between(at_low, at_high)
-        is_before, is_past = row["y"] < self.known(row, "low"), row["y"] >= self.known(row, "high")
+        is_before, is_past = row["y"] < (jnp.ceil(low) if self.is_discrete else low), row["y"] >= high
         below, above = log_between(at_low, here) - mass, log_between(here, at_high) - mass
-        return jnp.where(is_past, 0.0, below), jnp.where(is_before, 0.0, above)
+        return (
+            jnp.where(is_before, -jnp.inf, jnp.where(is_past, 0.0, below)),
+            jnp.where(is_before, 0.0, jnp.where(is_past, -jnp.inf, above)),
+        )
 
     def draw(self, params: Params, key: Array, row: Params) -> Array:
-        shape = jnp.broadcast_shapes(*(value.shape for value in params.values()))
-        drawn = quantile_of(self, params, row, jax.random.uniform(key, shape, minval=2.0**-53))
+        drawn = quantile_of(self, params, row, jax.random.uniform(key, shape_of(params), minval=2.0**-53))
         return drawn.astype(int) if self.is_discrete else drawn
 
     def expected(self, params: Params, row: Params) -> Array:
+        params = self._off_zero(params)
+        if self.option == WITHOUT_ZERO:
+            return self.inner.expected(params, row) / jnp.exp(self._log_mass(params, row))
         return mean_of(self, params, row)
 
-    def mode_of(self, params: Params) -> Array:
-        least, most = self.span()
-        return np.clip(
-            self.inner.mode_of(params), *((np.ceil(least), np.floor(most)) if self.is_discrete else (least, most))
-        )
+    def mode_within(self, params: Params, low: Array, high: Array) -> Array:
+        return self.inner.mode_within(params, *self._narrowed(low, high))
 
-    def _is_within(self, row: Params) -> Array:
+    def _off_zero(self, params: Params) -> Params:
+        """Counts with a mean of 0 may have nothing within the bounds. They stand for the limit, all at `low`."""
+        slots = self.layers[-1].slots if self.is_discrete else ()
+        return params | {slot: jnp.where(params[slot] == 0, 1e-100, params[slot]) for slot in slots}
+
+    def _narrowed(self, least: Array, most: Array) -> tuple[Array, Array]:
+        """The part of a range that is within the bounds which all rows share."""
+        low, high = self._bounds({})
+        least, most = np.maximum(least, low), np.minimum(most, high)
+        return (np.ceil(least), np.floor(most)) if self.is_discrete else (least, most)
+
+    def _bounds(self, row: Params) -> tuple[Array, Array]:
         """A bound of NaN is open."""
-        return ~((row["y"] < self.known(row, "low")) | (row["y"] > self.known(row, "high")))
+        known = self.constants | row
+        return known.get("low", -np.inf), known.get("high", np.inf)
+
+    def _log_mass(self, params: Params, row: Params) -> Array:
+        if self.option == ("low", "high"):
+            return log_within(self.inner, params, row, *_opened(*self._bounds(row)))
+        at_low, at_high = self._at_bounds(params, row)
+        return at_high[0] if self.option == ("high",) else at_low[1]
 
     def _at_bounds(self, params: Params, row: Params) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        low, high = self.known(row, "low"), self.known(row, "high")
+        """The inner family's tails just below `low`, and at `high`."""
+        (low, high), at_low, at_high = _opened(*self._bounds(row)), (-jnp.inf, 0.0), (0.0, -jnp.inf)
+        if self.option == WITHOUT_ZERO:
+            at_zero = log_density_at(self.inner, params, row, jnp.zeros(()))
+            return (at_zero, tails_of_hazard(-at_zero)[0]), at_high
         return (
-            log_tails_before(self.inner, params, row, jnp.where(jnp.isnan(low), -jnp.inf, low)),
-            log_tails_at(self.inner, params, row, jnp.where(jnp.isnan(high), jnp.inf, high)),
+            log_tails_before(self.inner, params, row, low) if "low" in self.option else at_low,
+            log_tails_at(self.inner, params, row, high) if "high" in self.option else at_high,
         )
+
+
+def _opened(low: Array, high: Array) -> tuple[Array, Array]:
+    return jnp.where(jnp.isnan(low), -jnp.inf, low), jnp.where(jnp.isnan(high), jnp.inf, high)
+
+
+def _shown(bound: Array | str) -> str:
+    return f"column {bound!r}" if isinstance(bound, str) else repr(bound)

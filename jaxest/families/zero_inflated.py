@@ -38,6 +38,10 @@ class ZeroInflated(Wrapper):
         super().__init__(family, {"zero": zero}, {})
         self.support_text = f"0 or {family.support_text}"
 
+    @property
+    def has_point_mass(self) -> bool:  # type: ignore[override]
+        return not self.is_discrete
+
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
         return self.inner.constraints(center, unit) | {"zero": Bounded(low=0.0, high=1.0, closed=True)}
 
@@ -51,6 +55,12 @@ class ZeroInflated(Wrapper):
 
     def extremes(self, rows: Params) -> tuple[float, float]:
         return self.inner.extremes(_not_zero(Dataset(rows)).columns if rows["y"].any() else rows)
+
+    def rows_to_span(self, data: Dataset) -> Dataset | None:
+        return super().rows_to_span(_not_zero(data))
+
+    def is_in_view(self, row: Params) -> Array:
+        return super().is_in_view(row) | (row["y"] == 0)
 
     def in_support(self, row: Params) -> Array:
         return self.inner.in_support(row) | (row["y"] == 0)
@@ -74,10 +84,10 @@ class ZeroInflated(Wrapper):
     def expected(self, params: Params, row: Params) -> Array:
         return (1 - params["zero"]) * self.inner.expected(params, row)
 
-    def mode_of(self, params: Params) -> Array:
-        other = self.inner.mode_of(params)
+    def mode_within(self, params: Params, low: Array, high: Array) -> Array:
+        other = self.inner.mode_within(params, low, high)
         is_likelier = self.log_prob(other) > self.log_prob(0 * other) if self.is_discrete else params["zero"] == 0
-        return np.where(is_likelier, other, 0)
+        return np.where(is_likelier | (low > 0) | (high < 0), other, 0)
 
     def start(self, data: Dataset, fixed: Params) -> Params:
         others = _not_zero(data)

@@ -54,7 +54,7 @@ CASES = {
         at("a b", (1e-200, 0.01, 3), (1 - 1e-15, 2, 1e-6), (0.25 + 1e-6, 1e10, 3e10), (1e-12, 2, 1e12), (0.5, 1e9, 1)),
     ),
     "Beta by its mean": Case(
-        lambda mean=None, precision=None: jx.Beta(mean=jx.Beta(1, 1) if mean is None else mean, precision=precision),
+        lambda mean=None, precision=None: jx.Beta(mean=mean, precision=precision),
         {"mean": 0.3, "precision": 9.0},
         lambda p: stats.beta(p["mean"] * p["precision"], (1 - p["mean"]) * p["precision"]),
     ),
