@@ -15,4 +15,4 @@ def require_maximum(fit: Fit, call: str) -> None:
     """A runaway will do, since the other estimates are sound."""
     require_fit(fit, call)
     if fit._errors.verdict.root is None and not fit._errors.is_pending:
-        raise ModelError(f"{call} starts from the likelihood's maximum, but this fit is {fit.status!r}. {fit.message}")
+        raise ModelError(f"{call} starts from the likelihood's maximum, and this fit is not at one. {fit.message}")

@@ -13,6 +13,7 @@ from jaxest.numerics.trees import Array, Params, take
 from jaxest.uncertainty.checks import require_maximum
 
 STEP = 2.0**-8  # standard errors
+CANCELLED = 1e-6  # of a sum's terms
 OFFSETS, STENCIL = np.array([-2.0, -1.0, 1.0, 2.0]), np.array([1.0, -8.0, 8.0, -1.0]) / 12
 
 
@@ -55,21 +56,25 @@ def delta(fit: Fit, fn: Callable[[Params], Any], level: float = 0.95) -> Derived
                 return numbers.astype(float)
         raise ModelError(f"`fn` must return a real number or an array of them, but returned {value!r}.")
 
-    def slopes(directions: np.ndarray, step: float) -> np.ndarray:
-        thetas = scalars.theta + step * OFFSETS[:, None, None] * directions
+    def slopes(directions: np.ndarray) -> np.ndarray:
+        thetas = scalars.theta + STEP * OFFSETS[:, None, None] * directions
         moved = public_values_of_each(scalars.likelihood, thetas.reshape(-1, len(scalars.theta)))
         values = np.array([call(take(moved, i)) for i in range(4 * len(directions))])
-        return np.tensordot(STENCIL / step, values.reshape(4, len(directions), *estimate.shape) - estimate, 1)
+        return np.tensordot(STENCIL / STEP, values.reshape(4, len(directions), *estimate.shape) - estimate, 1)
 
     estimate, root = call(fit.params), fit._errors.root
     if root is None:
         return Derived(estimate[()], np.nan * estimate, np.full((*estimate.shape, 2), np.nan))
     with np.errstate(all="ignore"):
-        se = np.linalg.norm(slopes(root.T, STEP), axis=0)
+        se = np.linalg.norm(slopes(root.T), axis=0)
         lacks_error = np.isnan(fit._errors.se)
         if (ridges := verdict.directions.get("unidentified")) is not None:
-            # A contrast that is constant along every ridge is well determined.
-            se = np.where(np.abs(slopes(ridges, 1e-3 * STEP)).max(axis=0) > NOTICEABLE * se, np.nan, se)
+            # A function is well determined if, along every ridge, the coordinates' effects on it cancel.
+            lengths = np.linalg.norm(root, axis=1)
+            lengths = np.where(lengths > 0, lengths, np.abs(scalars.theta) + 1)
+            gradient, ways = slopes(np.diag(lengths)), ridges / lengths
+            net, gross = np.tensordot(ways, gradient, 1), np.tensordot(np.abs(ways), np.abs(gradient), 1)
+            se = np.where((np.abs(net) > NOTICEABLE * se + CANCELLED * gross).any(axis=0), np.nan, se)
             lacks_error &= ~scalars.concerned(verdict)["unidentified"]
         if lacks_error.any():
             poison = scalars.unflatten(np.where(lacks_error, np.nan, 0.0))
