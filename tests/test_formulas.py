@@ -125,6 +125,10 @@ def test_a_transform_learns_from_a_count_of_two_as_from_two_rows(people, terms):
     assert_allclose(np.repeat(counted, counts[counts > 0], axis=0), written_out, atol=1e-12)
 
 
+def test_a_transform_ignores_fractional_weights(people, rng):
+    assert_array_equal(matrix("scale(age)", people, counts=rng.uniform(0.1, 9, 40)), matrix("scale(age)", people))
+
+
 def test_a_transform_learns_from_huge_counts_in_proportion(people):
     counts = 1e12 * (1 + np.arange(40))
     centred = people.age - np.average(people.age, weights=counts)

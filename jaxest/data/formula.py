@@ -69,7 +69,8 @@ class FormulaDesign(Design):
         from formulaic import Formula, ModelSpec
         from formulaic.parser.types import Term
 
-        if not (learning := [Term([factor]) for factor in self.computed if LEARNING.search(factor.expr)]):
+        learning = [Term([factor]) for factor in self.computed if LEARNING.search(factor.expr)]
+        if not learning or (counts % 1).any():  # fractions are weights, and stand for no rows
             return
         # Rounding up keeps every row, and so the range that a spline must cover.
         repeats = np.ceil(counts * min(1.0, max(MOST_REPEATED, 4 * len(counts)) / counts.sum())).astype(int)
