@@ -79,7 +79,9 @@ def test_beta_regression_on_two_slots(rng, x, score):
     mean, precision = expit(score), np.exp(2 + 0.5 * x[:, 1])
     y = rng.beta(mean * precision, (1 - mean) * precision)
     fit = jx.fit_mle(jx.Beta(mean=ON_X, precision=jx.Linear(["z"])), {"x": x, "z": x[:, 1], "y": y})
-    peer = BetaModel(y, sm.add_constant(x), sm.add_constant(x[:, 1])).fit([0.3, 0.8, -0.5, 2, 0.5], "newton", disp=0)
+    peer = BetaModel(y, sm.add_constant(x), sm.add_constant(x[:, 1])).fit(
+        [0.3, 0.8, -0.5, 2, 0.5], method="newton", disp=0
+    )
     assert_allclose(fit.table()[["estimate", "se"]].T, [peer.params, peer.bse], rtol=1e-6)
 
 
