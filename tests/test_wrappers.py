@@ -36,6 +36,9 @@ def test_survival_with_delayed_entry(rng):
 
     fit = jx.fit_mle(DELAYED_ENTRY, {"time": time, "died": died, "entry": entry})
     assert_is_the_maximum(fit, loglik)
+    peer = stats.weibull_min(fit.params["shape"], scale=fit.params["scale"])
+    predicted = fit.predict({"entry": np.array([0.0, 20.0])})
+    assert_allclose(predicted, [peer.mean(), peer.expect(lb=20, conditional=True)], rtol=1e-7)
     assert_same_fit(
         fit, jx.fit_mle(DELAYED_ENTRY, {"time": time, "died": died, "entry": np.where(entry, entry, np.nan)})
     )
@@ -108,9 +111,9 @@ def test_a_truncated_mean_with_a_tail_that_barely_has_one():
     assert_allclose(means, [1 + 0.8 / 1.2, 1 + 1.99 / 0.01, np.inf], rtol=1e-9)
 
 
-def test_a_truncated_prediction_is_missing_where_a_slot_is():
-    family, rates = Truncated(jx.Exponential(), low="entry"), np.array([0.5, np.nan])
-    assert_allclose(jax.jit(family.expected)({"rate": rates}, {"low": 3.0}), [5, np.nan])
+def test_a_truncated_prediction_where_a_slot_is_missing_or_at_its_limit():
+    family, rates = Truncated(jx.Exponential(), high=3), np.array([np.nan, 0.0])
+    assert_allclose(jax.jit(family.expected)({"rate": rates}, {}), [np.nan, 1.5])
 
 
 def test_quantiles_of_counts_undo_the_cdf():
@@ -187,6 +190,7 @@ def test_a_wrong_model_is_named(make, message):
         (Shifted(jx.Beta()), [2, 5], "no shift of Beta"),
         (ZeroInflated(jx.Gamma()), [0, 0], "0 in every row"),
         (ZeroInflated(jx.Gamma()), [0, 3, 3], "is 0 or 3.*Gamma's width"),
+        (Truncated(jx.Poisson(), high=3), [3, 3], "Every value .* is 3"),
         (jx.Exponential(), [0, 0], "Every value .* is 0"),
         (Truncated(jx.LogNormal(loc=0), high=5), [1, 1], "is 1.*LogNormal's width"),
     ],

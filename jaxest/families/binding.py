@@ -60,8 +60,7 @@ def _bind_rows(reading: FamilyReading, request: Request, assemble: Assemble | No
             likelihood = (SummedFamilyLikelihood if family.is_summed else FamilyLikelihood)(space, family, center)  # type: ignore[arg-type]
     with_prior = set(likelihood.space.with_prior) - set(regressors)  # a prior can keep a width from 0
     free = [slot for slot in likelihood.space.free if slot not in with_prior]
-    is_on_zero = family.can_collapse_on_zero(free) and not glance.columns["y"].any()
-    if request.fitting and (family.can_collapse(free) or is_on_zero):
+    if request.fitting and (family.can_collapse(free) or family.can_collapse_on(glance.columns, free)):
         _refuse_flat_data(family, data, reading.reader.response)
     repeats = family.is_discrete and data.columns["y"].size == len(data) and len(data.columns) == 1
     again = partial(_bind_rows, reading, request, assemble)

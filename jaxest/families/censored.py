@@ -58,9 +58,9 @@ class Censored(Wrapper):
         self.support_text = family.support_text
 
     def reader(self, table: Table, named: Sequence[Any]) -> Reader:
-        if self.option != "ranges":
-            return super().reader(table, named)
-        return RangeReader(self, Response.choose(table, [self.columns["lower"], self.columns["upper"]], named))
+        if self.option == "ranges":
+            return RangeReader(self, Response.choose(table, [self.columns["lower"], self.columns["upper"]], named))
+        return CensoredReader(self, super().reader(table, named).response)
 
     def check_known(self, key: str, values: np.ndarray) -> tuple[np.ndarray, str]:
         if key == "event":
@@ -136,7 +136,17 @@ class Censored(Wrapper):
         return usable if len(usable) else data
 
 
-class RangeReader(Reader):
+class CensoredReader(Reader):
+    """How a row was censored is part of its response, so a prediction does not ask for it."""
+
+    def __call__(self, table: Table) -> tuple[Params, np.ndarray | None]:
+        return Reader(self.family, self.response)(table)
+
+    def known_columns(self) -> dict[str, Hashable]:
+        return self.family.inner.columns
+
+
+class RangeReader(CensoredReader):
     """The response is a value that stands in for the row's range, from which to start."""
 
     def __call__(self, table: Table) -> tuple[Params, np.ndarray | None]:
@@ -165,6 +175,3 @@ class RangeReader(Reader):
                 f"has none in {name_rows(is_impossible)} of {self.response.label}."
             )
         return row, None if present.all() else present
-
-    def known_columns(self) -> dict[str, Hashable]:
-        return {key: name for key, name in self.family.columns.items() if key not in ("lower", "upper")}

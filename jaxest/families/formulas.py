@@ -115,8 +115,8 @@ class Formulas(ABC):
         """Whether estimating these slots lets the density narrow without limit."""
         return False
 
-    def can_collapse_on_zero(self, free: Collection[str]) -> bool:
-        """As `can_collapse`, for a density that can narrow only towards 0."""
+    def can_collapse_on(self, rows: Params, free: Collection[str]) -> bool:
+        """As `can_collapse`, for a density that narrows only towards an end: whether these rows are all there."""
         return False
 
     def rows_to_span(self, data: Dataset) -> Dataset | None:

@@ -25,8 +25,8 @@ class Magnitude(Family):
         size = np.array([typical_size(features[:, 0])])
         return size, size
 
-    def can_collapse_on_zero(self, free: Collection[str]) -> bool:
-        return bool(free)
+    def can_collapse_on(self, rows: Params, free: Collection[str]) -> bool:
+        return bool(free) and not rows["y"].any()
 
     def mode_of(self, params: Params) -> Array:
         return np.zeros(self.batch_shape())

@@ -1,5 +1,6 @@
 """A family of which values outside a range are never seen."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -72,6 +73,10 @@ class Truncated(Wrapper):
     def check_known(self, key: str, values: np.ndarray) -> tuple[np.ndarray, str]:
         return (np.ones(len(values), bool), "") if key in WORDS else super().check_known(key, values)
 
+    def can_collapse_on(self, rows: Params, free: Collection[str]) -> bool:
+        is_unbounded_count = self.is_discrete and self.layers[-1].span()[1] == np.inf and not self.inner.columns
+        return bool(free and is_unbounded_count and np.all(rows["y"] == np.floor(self._bounds(rows)[1])))
+
     def is_in_view(self, row: Params) -> Array:
         low, high = self._bounds(row)
         return ~((row["y"] < low) | (row["y"] > high))
@@ -109,8 +114,9 @@ class Truncated(Wrapper):
         return self.inner.mode_within(params, *self._narrowed(low, high))
 
     def _off_zero(self, params: Params) -> Params:
-        """Counts with a mean of 0 may have nothing within the bounds. They stand for the limit, all at `low`."""
-        slots = self.layers[-1].slots if self.is_discrete else ()
+        """A slot that is 0, such as a rate, may leave nothing within the bounds. It stands for the limit."""
+        constraints = self.layers[-1].constraints(np.zeros(1), np.ones(1))
+        slots = [slot for slot, constraint in constraints.items() if constraint.bounds[0] == 0]
         return params | {slot: jnp.where(params[slot] == 0, 1e-100, params[slot]) for slot in slots}
 
     def _narrowed(self, least: Array, most: Array) -> tuple[Array, Array]:
