@@ -1,12 +1,9 @@
 """Gaussian mixtures, side by side with gmmx and scikit-learn: same data, public interfaces, warm."""
 
 import argparse
-import platform
 import sys
 import time
 import warnings
-from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 
 import jax
@@ -15,6 +12,7 @@ import pandas as pd
 from gmmx import EMFitter, GaussianMixtureModelJax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
+from timing import print_versions, timed
 
 import jaxest as jx
 
@@ -26,16 +24,6 @@ STARTS = 16
 # Dimensions, components, iterations timed, and the target against scikit-learn.
 SHAPES = [(2, 4, 40, 20), (8, 8, 20, 20), (32, 16, 10, 10)]
 SPREADS = {"well apart": 3.0, "touching": 1.5, "overlapping": 1.0, "heavily overlapping": 0.5}
-
-
-def timed(call: Callable[[], object], repeats: int) -> tuple[float, object]:
-    """The least seconds over some calls, after one that warms up, and the result."""
-    result, seconds = call(), []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = call()
-        seconds.append(time.perf_counter() - started)
-    return min(seconds), result
 
 
 def per_iteration(d: int, k: int, iterations: int, target: int, seed: int) -> dict:
@@ -102,8 +90,7 @@ def main() -> None:
     args = parser.parse_args()
     for category in (jx.FitWarning, ConvergenceWarning):  # runs of a fixed length do not converge
         warnings.simplefilter("ignore", category)
-    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "gmmx", "scikit-learn"))
-    print(f"Python {platform.python_version()}, {versions}, on {jax.devices()[0].device_kind}", flush=True)
+    print_versions("gmmx", "scikit-learn")
     if args.only != "whole":
         print(f"\nPer EM iteration per start: {ITERATION_ROWS:,} rows, full covariances, {STARTS} starts", flush=True)
         print(pd.DataFrame([per_iteration(*shape, args.seed) for shape in SHAPES]).to_string(index=False))

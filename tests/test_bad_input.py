@@ -63,7 +63,7 @@ def test_bad_data(model, data, cause):
 
 @pytest.mark.parametrize(
     ("counts", "cause"),
-    [([1, -1, 1, np.nan, 1], "rows 1, 3"), ([1, 2], "each of 5 rows"), ([0] * 5, "every count is 0")],
+    [([1, -1, 1, np.nan, 1], "rows 1, 3"), ([1, 2], "each of 5 rows"), ([0] * 5, "`counts` is 0 in every row")],
 )
 def test_bad_counts(counts, cause):
     with pytest.raises(jx.DataError, match=cause):

@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxest as jx
-from jaxest.estimation.fitting import bind
-from jaxest.estimation.objective import Objective
+from jaxest.estimation.fitting import pose
+from jaxest.estimation.race import objective_of
 
 
 @pytest.mark.parametrize("where", [8, 1e4, -10], ids=["near", "far", "between"])
@@ -44,10 +44,9 @@ def test_many_wide_components_do_not_deadlock(rng):
 
 def test_scratch_memory_does_not_grow_with_rows_times_starts(rng):
     def scratch(n, lanes):
-        binding = bind(
-            jx.Mixture(jx.MultivariateNormal(), 8), rng.normal(size=(n, 4)), None, use_priors=False, fitting=True
-        )
-        objective = Objective.of(binding.likelihood, binding.data).for_lanes(lanes)
+        model, x = jx.Mixture(jx.MultivariateNormal(), 8), rng.normal(size=(n, 4))
+        binding = pose(model, x, None, None, None, use_priors=False).binding
+        objective = objective_of(binding.likelihood, binding.data).for_lanes(lanes)
         step = jax.jit(jax.vmap(type(objective).em_step, (None, 0)))
         return (
             step.lower(objective, np.zeros((lanes, objective.space.size)))

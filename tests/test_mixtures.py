@@ -10,8 +10,9 @@ from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
 import jaxest as jx
-from jaxest.estimation.fitting import bind
+from jaxest.estimation.fitting import pose
 from jaxest.estimation.objective import Objective
+from jaxest.estimation.race import objective_of
 from jaxest.numerics.precision import jit
 
 MEANS = np.array([[0.0, 0.0], [3.0, 1.0], [6.0, -2.0]])
@@ -53,8 +54,8 @@ def test_plain_em_is_scikit_learns_iteration(structure, blobs):
 
 @pytest.mark.parametrize("structure", ["full", "diag"])
 def test_fast_centred_and_plain_arithmetic_agree(structure, blobs, rng):
-    binding = bind(vectors(structure), blobs, rng.integers(1, 4, 500), use_priors=False, fitting=True)
-    fast = Objective.of(binding.likelihood, binding.data)
+    binding = pose(vectors(structure), blobs, rng.integers(1, 4, 500), None, None, use_priors=False).binding
+    fast = objective_of(binding.likelihood, binding.data)
     plain = Objective(binding.likelihood.centred(), fast.rows, fast.n_obs)
     theta = 0.3 * rng.normal(size=fast.space.size)
     em_step, derivatives = (

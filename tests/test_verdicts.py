@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from helpers import TWO_NORMALS, coin_flips, irls, linear, logistic, warned_fit, with_intercept
 from jax.scipy import stats
+from jax.scipy.special import gammaln
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
@@ -108,10 +109,31 @@ def test_an_unbounded_density(rng):
     assert warned_fit("no_maximum", jx.Bernoulli(jx.Beta(0.5, 0.5)), [0] * 10, jx.fit_map).flagged == ["p"]
 
 
-def test_a_kink_is_not_called_converged(rng):
-    x = rng.normal(size=51)
-    fit = warned_fit("not_converged", jx.Model(lambda p, x: -jnp.abs(x - p["m"]), {"m": jx.real()}), x)
-    assert "kink" in fit.message
+def test_a_density_that_is_infinite_at_its_end_point(rng):
+    x = rng.gamma(0.5, 3, 100)
+    custom = jx.Model(
+        lambda p, x: stats.gamma.logpdf(x, p["shape"], p["shift"], p["scale"]),
+        {"shape": jx.positive(), "shift": jx.real(), "scale": jx.positive()},
+    )
+    for model, data in [(jx.Shifted(jx.Gamma()), x + shift) for shift in (2, 1e8, -x.min())] + [(custom, x + 2)]:
+        fit = warned_fit("no_maximum", model, data)
+        assert fit.flagged == ["shift"] and fit.params["shift"] == pytest.approx(data.min())
+
+
+@pytest.mark.parametrize("power", [1, -1], ids=["dispersion at 0", "size at infinity"])
+def test_a_limit_at_which_the_users_formula_loses_its_digits(power, rng):
+    def loglik(p, y):
+        size, mean = p["a"] ** -power, p["mean"]
+        ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
+        return ways + size * jnp.log(size / (size + mean)) + y * jnp.log(mean / (size + mean))
+
+    model = jx.Model(loglik, {"mean": jx.positive(), "a": jx.positive()})
+    for _ in range(4):
+        fit = jx.fit_mle(model, y := rng.binomial(10, 0.5, 100))
+        assert (fit.status, fit.flagged) == ("boundary", ["a"]) and fit.params["a"] ** power < 1e-4
+        assert fit.loglik == pytest.approx(float(stats.poisson.logpmf(y, y.mean()).sum()), abs=1e-5)
+        assert fit.params["mean"] == pytest.approx(y.mean())
+        assert fit.se["mean"] == pytest.approx(np.sqrt(y.mean() / 100), rel=1e-4)
 
 
 def test_a_saddle_is_not_a_maximum(rng):

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxest.estimation.noise import is_noisy, last_sound_lane
+from jaxest.estimation.noise import last_sound_lane, noisy_point
 from jaxest.estimation.objective import Objective
 from jaxest.estimation.poles import pole_at
 from jaxest.estimation.spectrum import WEAK_UNLESS_SETTLED, Spectrum
@@ -18,7 +18,7 @@ from jaxest.estimation.verdict import STATUSES, Verdict
 from jaxest.numerics.trees import Array, take
 from jaxest.solvers.driver import Batch, Trace
 from jaxest.solvers.evaluate import values_at
-from jaxest.solvers.lane import Code, Lane, rounding
+from jaxest.solvers.lane import HUGE, Code, Lane, rounding
 from jaxest.solvers.newton import POLISH, Newton
 
 ROUNDING_GAIN = 1e-4  # a stall with less than this left is put down to rounding
@@ -48,9 +48,9 @@ def certify(
     """
     held = held | (objective.space.n_listed() > 0)
     verdict = _Examination(objective, theta, budget, tol, on_round, held).run(None if held.any() else lane)
-    if budget == 0 or not is_noisy(objective, verdict.theta, verdict.value):
+    if budget == 0 or (noisy := noisy_point(objective, verdict.theta)) is None:
         return verdict
-    if (sound := last_sound_lane(objective, verdict.theta, held)) is None:
+    if (sound := last_sound_lane(objective, noisy, held)) is None:
         return verdict
     step = sound.memory.basis @ sound.memory.move
     edge = 1e6 * step * (objective.logarithmic & (np.abs(step) > 0.1))
@@ -63,7 +63,7 @@ def certify(
 
 def outwards(theta: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
     """The signs of the coordinates that are so far out that a stall there is a runaway."""
-    return np.sign(theta) * (np.abs(theta) > np.where(logarithmic, BLOWN_UP, 1e100))
+    return np.sign(theta) * (np.abs(theta) > np.where(logarithmic, BLOWN_UP, HUGE))
 
 
 class _Examination:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxest.estimation.direct_starts import complete, each_listed, scatter, why_not_finite
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.kinks import solver_for_roughness
+from jaxest.estimation.poles import pole_at
 from jaxest.estimation.race import Race
 from jaxest.estimation.settings import Settings
 from jaxest.estimation.verdict import Verdict
@@ -19,6 +20,7 @@ from jaxest.solvers.newton import SADDLE, STYLES
 WIDEST = 8  # lanes in one compiled batch
 SMALLEST_SAMPLE = 8192
 HARD_CLIMB = 40  # iterations; a longer one may have wandered past a better maximum
+ROUGH_LAP = 256  # iterations
 EXTRA_STARTS = 16
 WORTH_RETRYING = 1e8  # the most that a Hessian may cost, in multiplications, for unasked climbs
 
@@ -97,7 +99,7 @@ class _Search:
     def _is_final(self, verdict: Verdict) -> bool:
         """Whether other starts would only find the same ridge, runaway or kink."""
         if self.settings.is_rough:
-            return verdict.status != "not_converged"
+            return verdict.is_clear or verdict.is_on_kink or verdict.reason == "unbounded"
         is_concave = self.settings.method == "newton" and self.race.lanes.memory.convexity.min() >= SADDLE
         return is_concave and verdict.root is not None and not self.race.likelihood.is_opaque
 
@@ -121,17 +123,28 @@ class _Search:
         race = self.race
         if len(live := race.live()) and self.settings.method == "newton" and race.lanes.code[live[0]] == Code.RUNNING:
             index = race.live() if self._switch_if_rough(race.lanes.theta[live[0]]) else index
-        race.climb(index[race.lanes.code[index] <= Code.RUNNING], self.settings.final_tol, width)
+        self._run_out(index, width)
         lane, verdict = self._best(width)
-        if not verdict.is_clear and np.isfinite(verdict.value) and self._switch_if_rough(verdict.theta):
-            race.climb(race.live(), self.settings.final_tol, width)
+        is_doubtful = not verdict.is_clear and np.isfinite(verdict.value)
+        if is_doubtful and self._switch_if_rough(verdict.theta, verdict.root is not None):
+            self._run_out(race.live(), width)
             return self._best(width)
         return lane, verdict
 
-    def _switch_if_rough(self, theta: np.ndarray) -> bool:
+    def _run_out(self, index: np.ndarray, width: int) -> None:
+        """Cutting planes would creep towards a pole for ever, so they are checked for one now and then."""
+        race, settings = self.race, self.settings
+        while len(index := index[race.lanes.code[index] <= Code.RUNNING]):
+            race.climb(index, settings.final_tol, width, ROUGH_LAP if settings.is_rough else None)
+            index = index[(race.lanes.code[index] == Code.RUNNING) & (race.lanes.n_iter[index] < settings.max_iter)]
+            for lane in index:
+                if pole_at(race.objective, race.lanes.theta[lane], race.lanes.value[lane]):
+                    race.lanes.code[lane] = Code.STALLED
+
+    def _switch_if_rough(self, theta: np.ndarray, is_level: bool = False) -> bool:
         if self.settings.is_rough or self.settings.is_textbook:
             return False
-        if found := solver_for_roughness(self.race.objective, theta):
+        if found := solver_for_roughness(self.race.objective, theta, is_level):
             self.race.switch(*found)
         return found is not None
 

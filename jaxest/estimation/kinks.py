@@ -3,14 +3,14 @@
 import numpy as np
 
 from jaxest.errors import ModelError
-from jaxest.estimation.noise import is_noisy
+from jaxest.estimation.noise import noisy_point
 from jaxest.estimation.objective import Objective
 from jaxest.estimation.poles import pole_at
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.precision import EPS
 from jaxest.solvers.cutting_planes import CuttingPlanes, Gauge
 from jaxest.solvers.evaluate import derivatives_at, gradient_at, value_at
-from jaxest.solvers.lane import HostSolver
+from jaxest.solvers.lane import HUGE, HostSolver
 from jaxest.solvers.proximal import ProximalNewton
 
 MOST_FOR_CUTTING_PLANES = 256  # coordinates
@@ -28,17 +28,24 @@ def declared_solver(likelihood: Likelihood) -> tuple[str, HostSolver] | None:
     return ("proximal_newton", ProximalNewton(slopes)) if slopes.any() else None
 
 
-def solver_for_roughness(objective: Objective, theta: np.ndarray) -> tuple[str, HostSolver] | None:
-    """The method for a kink or a cliff at which a smooth solver has stopped; None if there is neither."""
+def solver_for_roughness(
+    objective: Objective, theta: np.ndarray, is_level: bool = False
+) -> tuple[str, HostSolver] | None:
+    """The method for a kink or a cliff at which a smooth solver has stopped; None if there is neither.
+
+    Where the objective `is_level`, as on the way to infinity, the solver was not stopped by a jump.
+    """
     likelihood = objective.likelihood
     if declared := declared_solver(likelihood):
         return declared
     if len(theta) > MOST_FOR_CUTTING_PLANES or not (likelihood.is_opaque or likelihood.has_cliffs):
         return None
-    if is_noisy(objective, theta, value := value_at(objective, theta)) or pole_at(objective, theta, value):
+    if np.abs(theta).max() > HUGE or noisy_point(objective, theta) is not None:
+        return None
+    if pole_at(objective, theta, value_at(objective, theta)):
         return None
     gauge = Gauge.at(objective, theta)
-    jumps = _are_straight(objective, theta, gauge).any() or _jumps(objective, theta, gauge)
+    jumps = _are_straight(objective, theta, gauge).any() or (not is_level and _jumps(objective, theta, gauge))
     return ("cutting_planes", CuttingPlanes()) if jumps is None or np.any(jumps) else None
 
 
@@ -75,6 +82,7 @@ def _are_straight(objective: Objective, theta: np.ndarray, gauge: Gauge) -> np.n
 def _jumps(objective: Objective, theta: np.ndarray, gauge: Gauge) -> np.ndarray | None:
     """The coordinates whose slope jumps close to `theta`; None if the objective is not finite close by."""
     value, way = value_at(objective, theta), gauge.root @ np.random.default_rng(0).normal(size=len(theta))
+    way = way.clip(-1 - np.abs(theta), 1 + np.abs(theta))  # on a plateau, a standard error is no guide
     for length in 8.0 ** np.arange(-14, 14):
         bend = value_at(objective, theta + length * way) + value_at(objective, theta - length * way) - 2 * value
         if not np.isfinite(bend):

@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -74,7 +75,7 @@ class LinearObjective(Objective):
 
         (value, (scores, of_rest)), (by_row, among_rest) = jax.vmap(along, out_axes=(None, 0))(jnp.eye(m + len(others)))
         xs, starts = [model.covariates(slot, chunk) for slot in slots], np.cumsum([0, *sizes])
-        spans = [slice(a, b) for a, b in zip(starts[:-1], starts[1:], strict=True)]
+        spans = [slice(a, b) for a, b in pairwise(starts)]
         blocks: dict[tuple[int, int], Array] = {}
         for i, j in zip(*np.triu_indices(len(slots)), strict=True):
             block = _weighted_products(xs[i], by_row[spans[i], spans[j]], xs[j])

@@ -31,7 +31,8 @@ REASONS = {
     ),
     "unbounded": (
         "There is no maximum: the density grows without bound as {names} run away, as when the model fits some "
-        "rows exactly or an end point reaches a datum. Check the sign of the log-likelihood and any prior; else bound or fix them."
+        "rows exactly or an end point reaches a datum. Check the sign of the log-likelihood and any prior; else "
+        "bound or fix them."
     ),
     "cap": "Stopped at the cap on iterations with about {gain:.2g} still to gain. Raise `max_iter`, or change `init`.",
     "stall": (

@@ -13,17 +13,18 @@ from jaxest.solvers.lane import Code, Lane, rounding
 from jaxest.solvers.newton import POLISH, Newton
 
 SOUND = 1e-4  # the noise that a climb may have, as a share of the gain left
-FAR_OUT = 10.0  # a log coordinate
+FAR_OUT, ON_THE_WAY = 10.0, 25.0  # log coordinates
 MOST_STEPS = 100
 
 
-def is_noisy(objective: Objective, theta: np.ndarray, value: float) -> bool:
-    """Built-in families keep their digits, so only a user's function is tried."""
-    is_far_out = (np.abs(theta) > FAR_OUT) & objective.logarithmic
-    is_suspect = objective.likelihood.is_opaque and is_far_out.any() and np.isfinite(value)
-    return bool(
-        is_suspect and _noise(objective, theta) > POLISH + 10 * rounding(min(abs(value), 1e3 * objective.n_obs))
-    )
+def noisy_point(objective: Objective, theta: np.ndarray) -> np.ndarray | None:
+    """`theta` or a point on the way to it, if the objective is noisy there. Built-in families never are."""
+    sizes = np.abs(theta) * objective.logarithmic
+    if not (objective.likelihood.is_opaque and FAR_OUT < sizes.max() < np.inf):
+        return None
+    # Much further out, terms that should cancel may vanish altogether, and leave a smooth but wrong function.
+    on_the_way = [_with(theta, j, np.copysign(ON_THE_WAY, theta[j])) for j in np.flatnonzero(sizes > ON_THE_WAY)[:8]]
+    return next((point for point in [*on_the_way, theta] if _noise(objective, point) > POLISH), None)
 
 
 def last_sound_lane(objective: Objective, theta: np.ndarray, held: np.ndarray) -> Lane | None:
@@ -45,7 +46,7 @@ def _backed_off(objective: Objective, theta: np.ndarray) -> np.ndarray:
     """Halve the far log coordinates one at a time, for as long as that quietens the objective."""
     noise = _noise(objective, theta)
     while len(far := np.flatnonzero((np.abs(theta) > FAR_OUT / 2) & objective.logarithmic)):
-        trials = [np.where(np.arange(len(theta)) == j, theta / 2, theta) for j in far]
+        trials = [_with(theta, j, theta[j] / 2) for j in far]
         noises = [_noise(objective, trial) for trial in trials]
         if not min(noises) < noise / 2:
             break
@@ -54,6 +55,12 @@ def _backed_off(objective: Objective, theta: np.ndarray) -> np.ndarray:
 
 
 def _noise(objective: Objective, theta: np.ndarray) -> float:
-    """From third differences over steps too short to show a curve. Their median is blind to a kink."""
+    """Beyond the sum's own rounding, from third differences over short steps. Their median is blind to a kink."""
     values = values_at(objective, theta + 1e-6 * np.arange(32)[:, None] * objective.logarithmic)
-    return float(np.median(np.abs(np.diff(values, 3))) / 3) if np.isfinite(values).all() else 0.0
+    if not np.isfinite(values).all():
+        return 0.0
+    return max(float(np.median(np.abs(np.diff(values, 3))) / 3 - 10 * rounding(values[0])), 0.0)
+
+
+def _with(theta: np.ndarray, j: int, value: float) -> np.ndarray:
+    return np.where(np.arange(len(theta)) == j, value, theta)

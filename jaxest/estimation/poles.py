@@ -20,10 +20,13 @@ def pole_at(objective: Objective, theta: np.ndarray, value: float) -> Verdict | 
     origin, is_at_pole = space.guess(public), np.zeros(space.size, bool)
     for name in space.free:
         for entry in np.ndindex(public[name].shape) if space.constraints[name].size == public[name].size else ():
-            nudge = np.zeros(public[name].shape)
-            nudge[entry] = np.spacing(public[name][entry])
-            thetas = np.array([space.guess(public | {name: public[name] + k * nudge}) for k in np.r_[STEPS, -STEPS]])
-            if any(map(_falls_like_a_log, np.split(values_at(objective, thetas), 2))):
+            at = public[name][entry]
+            trials = np.repeat(public[name][None], 3 * len(STEPS), axis=0)
+            # Away from here on each side, and away from 0, which floats can near without end.
+            trials[:, *entry] = np.r_[at + STEPS * np.spacing(at), at - STEPS * np.spacing(at), at / STEPS[::-1]]
+            thetas = np.array([space.guess(public | {name: trial}) for trial in trials])
+            above, below, from_zero = np.split(values_at(objective, thetas), 3)
+            if any(map(_falls_like_a_log, [above, below, from_zero[:4] if from_zero[0] > value else from_zero[:0]])):
                 is_at_pole[np.abs(thetas - origin).max(axis=0).argmax()] = True
     if not is_at_pole.any():
         return None

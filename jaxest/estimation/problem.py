@@ -71,6 +71,8 @@ class Problem:
         placed = None if binding.discrete else objective.rows
         observations = Observations.of(binding.data, placed, self.sampling, binding.reading, self.table)
         n_obs = binding.data.n_obs
+        is_own_choice = isinstance(asked := self.options.method, str) and asked != "auto"
+        method = asked if is_own_choice else race.settings.method
         return Fit(
             model=self.model,
             params=frozen(params),
@@ -82,7 +84,7 @@ class Problem:
             status=verdict.status,
             message=message(verdict, scalars.described(flagged)),
             flagged=flagged,
-            method=race.settings.method,
+            method=method,
             _scalars=scalars,
             _errors=StandardErrors(objective, scalars, verdict, observations),
             _record=record,

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxest.numerics.precision import EPS
 from jaxest.solvers.evaluate import derivatives_at, gradient_at, score_products_at
-from jaxest.solvers.lane import Code, HostSolver, Lane, standing
+from jaxest.solvers.lane import HUGE, Code, HostSolver, Lane, standing
 from jaxest.solvers.newton import LONGEST_LOG_STEP, own_scale
 from jaxest.solvers.walls import Contact, Walls
 
@@ -105,7 +105,7 @@ class _Bundle:
                     self.gauge, gauged = Gauge.at(self.objective, self.theta), self.value
             elif not rise > -5 * level:
                 reach = max(length, reach / 2)
-            if self.gauge.blur > COARSEST or np.abs(self.theta).max() > 1e100:
+            if self.gauge.blur > COARSEST or np.abs(self.theta).max() > HUGE:
                 return False
             yield standing(self.theta, self.value, level)
 

@@ -11,6 +11,8 @@ import numpy as np
 from jaxest.numerics.precision import EPS
 from jaxest.numerics.trees import Array
 
+HUGE = 1e100  # a coordinate beyond this has run away, in any units
+
 
 class Code(IntEnum):
     FRESH = 0  # the next step only evaluates `theta`, and is not an iteration
