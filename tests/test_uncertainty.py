@@ -255,5 +255,5 @@ def test_bad_arguments_are_named(fit, call, cause):
 def test_an_unfinished_fit_is_refused(table):
     with pytest.warns(jx.FitWarning, match="not_converged"):
         fit = jx.fit_mle(LOGISTIC, table, max_iter=1)
-    with pytest.raises(jx.ModelError, match="not at one.*`max_iter`"):
+    with pytest.raises(jx.ModelError, match=r"not at one.*`max_iter`"):
         jx.profile_interval(fit, "p[a]")

@@ -76,8 +76,9 @@ class StandardErrors:
         """A matrix with a column for each scalar, whose columns' products are their covariances."""
         if root is None or not root.size:
             return np.full((1, len(self.scalars.names)), np.nan)
-        factor = self.scalars.along(root.T)
-        is_held = ~factor.any(axis=0)  # as a `Choice` is
+        factor, own = self.scalars.along(root.T), self.examined.root
+        # As a `Choice` is. A sandwich's own root cannot tell, since it is 0 where the scores do not vary.
+        is_held = ~(factor if own is None or root is own else self.scalars.along(own.T)).any(axis=0)
         return np.where(np.any([is_held, *self.scalars.concerned(self.examined).values()], axis=0), np.nan, factor)
 
     @cached_property

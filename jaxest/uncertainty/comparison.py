@@ -47,7 +47,7 @@ def how_rows_differ(a: Fit, b: Fit) -> str | None:
     """In a sentence; None if the fits are of the same rows, in any order."""
     if not np.isclose(a.n_obs, b.n_obs, rtol=1e-12):
         return f"The fits are of different rows: {a.n_obs:,} and {b.n_obs:,} observations, perhaps from missing values."
-    kept = [fit._observations.kept for fit in (a, b)]
+    kept = [mask for fit in (a, b) if (mask := fit._observations.kept) is not None]
     ours, theirs = _moments(a), _moments(b)
 
     def agree(x: np.ndarray, y: np.ndarray) -> bool:
@@ -61,7 +61,7 @@ def how_rows_differ(a: Fit, b: Fit) -> str | None:
     )
     if not common and None not in {*ours, *theirs}:  # two columns of 0 and 1 easily share their moments
         is_same = is_same and _have_a_column_in_common(a, b)
-    if is_same and (kept[0] is None or kept[1] is None or len(kept[0]) != len(kept[1]) or np.array_equal(*kept)):
+    if is_same and (len(kept) < 2 or len(kept[0]) != len(kept[1]) or np.array_equal(kept[0], kept[1])):
         return None
     return "The fits are of different rows, responses or weights."
 
@@ -84,7 +84,7 @@ def _moments(fit: Fit) -> dict[Any, np.ndarray]:
 
 
 def _column(fit: Fit) -> dict[str, Any]:
-    column = {"model": str(fit.model), "estimator": "MLE" if fit.log_posterior is None else "MAP"}
+    column: dict[str, Any] = {"model": str(fit.model), "estimator": "MLE" if fit.log_posterior is None else "MAP"}
     column |= {fact: getattr(fit, fact) for fact in FACTS}
     for name, row in fit._printable_table().iterrows():
         name = f"params {name}" if name in column else name

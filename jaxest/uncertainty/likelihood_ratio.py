@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from jaxest.solvers.progress import Progress
 from jaxest.uncertainty.checks import require_maximum
 from jaxest.uncertainty.comparison import how_rows_differ
 from jaxest.uncertainty.replicates import block_width, refit
-from jaxest.uncertainty.resampling import ModelResampler, one_row_each
+from jaxest.uncertainty.resampling import Block, ModelResampler, one_row_each
 
 LEEWAY = 1e-3  # statistics this close are equal, as far as two searches can tell
 
@@ -86,7 +87,7 @@ def lr_test(
 
 def _why_not_chi_square(small: Fit, large: Fit) -> str | None:
     inner, outer = small._likelihood, large._likelihood
-    if outer.latent and np.size(small.params.get("weights")) != np.size(large.params["weights"]):
+    if outer.latent and np.size(small.params.get("weights", 1.0)) != np.size(large.params["weights"]):
         return "the numbers of components differ"
     added = [name for name in outer.space.free if name not in inner.space.free]
     if on_edge := [f"`{name}`" for name in added if outer.space.constraints[name].is_edge(inner.space.fixed.get(name))]:
@@ -96,19 +97,23 @@ def _why_not_chi_square(small: Fit, large: Fit) -> str | None:
 
 def _statistics_under(small: Fit, large: Fit, n: int, seed: int, progress: bool | str) -> np.ndarray:
     source, rows = ModelResampler(small, seed), one_row_each(large)
-    responses = [
-        next(iter(fit._reading.named(data.columns).items())) for fit, data in [(small, source.data), (large, rows)]
-    ]
-    if responses[0][0] == responses[1][0] and not np.array_equal(responses[0][1], responses[1][1], equal_nan=True):
-        raise DataError("A bootstrap needs both fits to have their rows in the same order.")
+    names = _matching_names(small._reading.named(source.data.columns), large._reading.named(rows.columns))
     width, statistics = min(block_width(fit, len(rows), n) for fit in (small, large)), []
     with Progress(progress, "replicates") as bar:
         for first in range(0, n, width):
             block = take(source.block(first, width), slice(n - first))
-            null, alternative = (
-                refit(f, d, block, width, search=True) for f, d in [(small, source.data), (large, rows)]
-            )
+            renamed = Block(None, {names.get(name, name): drawn for name, drawn in (block.responses or {}).items()})
+            null = refit(small, source.data, block, width, search=True)
+            alternative = refit(large, rows, renamed, width, search=True)
             statistics.append(2 * (alternative.loglik - null.loglik))
             if bar.is_due:
                 bar.show(min(first + width, n), n, "bootstrap")
     return np.concatenate(statistics)
+
+
+def _matching_names(ours: dict[Any, np.ndarray], theirs: dict[Any, np.ndarray]) -> dict[Any, Any]:
+    """For the columns that the large fit has under another name, that name."""
+    equal = [(a, b) for a in ours for b in theirs if np.array_equal(ours[a], theirs[b], equal_nan=True)]
+    if any((name, name) not in equal for name in ours if name in theirs):
+        raise DataError("A bootstrap needs both fits to have their rows in the same order.")
+    return {a: b for a, b in equal if a not in theirs}
