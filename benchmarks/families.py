@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import jaxest as jx
 
 
 def continuous(peer: stats.rv_continuous, **fixed: float) -> Callable:
-    return lambda x: peer(*peer.fit(x, **fixed))
+    return lambda x: partial(peer, *peer.fit(x, **fixed))
 
 
 def discrete(peer: stats.rv_discrete, **bounds: tuple) -> Callable:
@@ -22,7 +23,7 @@ def discrete(peer: stats.rv_discrete, **bounds: tuple) -> Callable:
     def search(loss: Callable, bounds: list, integrality: object) -> object:
         return minimize(loss, np.mean(bounds, axis=1), bounds=bounds, method="Nelder-Mead")
 
-    return lambda x: peer(*stats.fit(peer, x, bounds, optimizer=search).params)
+    return lambda x: partial(peer, *stats.fit(peer, x, bounds, optimizer=search).params)
 
 
 # What draws the data, what is fitted, and scipy's fit.
@@ -50,7 +51,7 @@ CASES = [
     (
         jx.MultivariateNormal(np.zeros(8), np.eye(8) + 1),
         jx.MultivariateNormal(),
-        lambda x: stats.multivariate_normal(*stats.multivariate_normal.fit(x)),
+        lambda x: partial(stats.multivariate_normal, *stats.multivariate_normal.fit(x)),
     ),
 ]
 
@@ -63,7 +64,8 @@ def side_by_side(truth: object, model: object, peer: Callable, rows: int, seed: 
         assert fit.converged and fit.se
         return fit
 
-    (own, fit), (other, fitted) = timed(ours, 9), timed(lambda: peer(x), 9)
+    (own, fit), (other, freeze) = timed(ours, 9), timed(lambda: peer(x), 9)
+    fitted = freeze()
     loglik = (fitted.logpmf if hasattr(fitted, "pmf") else fitted.logpdf)(x).sum()
     return {
         "family": type(model).__name__,

@@ -52,7 +52,11 @@ class Dataset:
 
     def merge_repeats(self) -> "Dataset":
         """Each distinct row once, with its total count. The columns must be one-dimensional."""
-        keys = jax.tree.leaves(self.columns)
+        keys, structure = jax.tree.flatten(self.columns)
+        if len(keys) == 1 and _are_positions(keys[0]):  # counting is quicker than sorting
+            totals = np.bincount(keys[0].astype(np.intp, copy=False), self.counts)
+            seen = np.flatnonzero(totals)
+            return Dataset(jax.tree.unflatten(structure, [seen.astype(keys[0].dtype)]), totals[seen].astype(float))
         order = np.lexsort(keys) if len(keys) > 1 else np.argsort(keys[0])
         differs = np.any([column[1:] != column[:-1] for column in take(keys, order)], axis=0)
         first = np.flatnonzero(np.r_[True, differs])
@@ -92,3 +96,8 @@ class Dataset:
             seen.update(row.tobytes() for row in np.unique(cells[changes], axis=0))
             start, size = start + size, min(4 * size, max(2**16, size))
         return min(len(seen), enough)
+
+
+def _are_positions(values: np.ndarray) -> bool:
+    is_within = values.min() >= 0 and values.max() < len(values)
+    return bool(is_within and (values.dtype.kind != "f" or (values == values.round()).all()))

@@ -127,6 +127,10 @@ class Whole(NamedTuple):
     values: Array
 
 
+def rows_last(chunk: Any) -> Any:
+    return jax.tree.map(lambda column: column.T, chunk)
+
+
 def n_rows(columns: Any) -> int:
     return len(jax.tree.leaves(columns)[0])
 

@@ -1,13 +1,12 @@
 """Starts for a model without latent variables, and the diagnosis when none of them is any use."""
 
 import math
-from functools import partial
 
 import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import total, widen
+from jaxest.data.rows import widen
 from jaxest.data.table import any_in_row, in_all_rows
 from jaxest.errors import DataError, ModelError, name_rows
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
@@ -92,7 +91,4 @@ def _magnitudes(sample: Dataset) -> np.ndarray:
 
 @jit
 def _closed_form(objective: SummedObjective) -> Array:
-    model, space = objective.likelihood, objective.space
-    params = space.constrain(np.zeros(space.size))
-    _, statistics = total(partial(model.e_step, params), objective.rows, model.width())
-    return space.start_from(model.m_step(statistics, model.origins(params), {}))
+    return objective.closed_form()

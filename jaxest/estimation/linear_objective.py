@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 from functools import partial
-from itertools import pairwise
+from itertools import combinations_with_replacement, pairwise
 from typing import Any
 
 import jax
@@ -77,7 +77,7 @@ class LinearObjective(Objective):
         xs, starts = [model.covariates(slot, chunk) for slot in slots], np.cumsum([0, *sizes])
         spans = [slice(a, b) for a, b in pairwise(starts)]
         blocks: dict[tuple[int, int], Array] = {}
-        for i, j in zip(*np.triu_indices(len(slots)), strict=True):
+        for i, j in combinations_with_replacement(range(len(slots)), 2):
             block = _weighted_products(xs[i], by_row[spans[i], spans[j]], xs[j])
             blocks[j, i], blocks[i, j] = block.T, block
         with_rest = [

@@ -31,7 +31,7 @@ def _climb(objective: Objective, start: np.ndarray, is_rough: bool) -> Verdict:
         _, solver = declared_solver(objective.likelihood) or ("", CuttingPlanes())
     else:
         verdict = certify(objective, start, FINISHING_STEPS, tol, lambda: None)
-        if verdict.is_clear or not (found := solver_for_roughness(objective, verdict.theta)):
+        if verdict.is_clear or not (found := solver_for_roughness(objective, verdict.theta, verdict.root is not None)):
             return verdict
         start, solver = verdict.theta, found[1]
     batch = Batch(solver, keeps_history=False)

@@ -62,5 +62,5 @@ def _noise(objective: Objective, theta: np.ndarray) -> float:
     return max(float(np.median(np.abs(np.diff(values, 3))) / 3 - 10 * rounding(values[0])), 0.0)
 
 
-def _with(theta: np.ndarray, j: int, value: float) -> np.ndarray:
+def _with(theta: np.ndarray, j: np.integer, value: float) -> np.ndarray:
     return np.where(np.arange(len(theta)) == j, value, theta)

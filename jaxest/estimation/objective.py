@@ -144,6 +144,12 @@ class SummedObjective(Objective):
     def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
         return Objective.value_and_gradient(self.careful(), theta)
 
+    def closed_form(self) -> Array:
+        """The maximum if nothing is latent and there are no priors, or else a start."""
+        model, params = self.likelihood, self.space.constrain(jnp.zeros(self.space.size))
+        _, statistics = total(partial(model.e_step, params), self.rows, model.width())
+        return self.space.start_from(model.m_step(statistics, model.origins(params), {}))
+
     def em_step(self, theta: Array) -> EmStep:
         model, params = self.likelihood, self.space.constrain(theta)
         loglik, statistics = total(
@@ -151,7 +157,7 @@ class SummedObjective(Objective):
         )
         expected = Expected(model, statistics, model.origins(params))
         gradient, natural = jax.grad(expected.value_and_natural, has_aux=True)(theta)
-        value = _finite_or_impossible(loglik) + model.log_prior(params)
+        value = finite_or_impossible(loglik) + model.log_prior(params)
         noise = rounding(value) + 4 * EPS * jnp.sum(jnp.abs(statistics * natural))
         flags = map(jnp.asarray, (model.collapsed(params), model.needs_centring(statistics, natural)))
         return EmStep(value, gradient, expected.maximise(theta) - theta, noise, *flags)
@@ -172,7 +178,7 @@ class SummedObjective(Objective):
         expected = Expected(model, statistics, model.origins(params))
         gradient, complete, jacobian = expected.curvature(theta, basis)
         missing = jnp.zeros_like(complete) if variance is None else symmetric(jacobian @ variance @ jacobian.T)
-        return _finite_or_impossible(loglik) + model.log_prior(params), gradient, complete, missing
+        return finite_or_impossible(loglik) + model.log_prior(params), gradient, complete, missing
 
 
 def derivatives_along(
@@ -199,8 +205,8 @@ def _prior_information(likelihood: Likelihood, theta: Array) -> Array:
 @jit
 def _row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> Array:
     params = likelihood.space.from_public(public)
-    return _finite_or_impossible(each_row(partial(likelihood.log_densities, params), rows, likelihood.width()))
+    return finite_or_impossible(each_row(partial(likelihood.log_densities, params), rows, likelihood.width()))
 
 
-def _finite_or_impossible(loglik: Array) -> Array:
+def finite_or_impossible(loglik: Array) -> Array:
     return jnp.where(loglik < 1e-10 * LOG_ZERO, -jnp.inf, loglik)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from jaxest.data.rows import Rows
 from jaxest.estimation.linear_objective import LinearObjective
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
 from jaxest.estimation.settings import MOST_ITERATIONS, Settings
+from jaxest.estimation.summarised import SummarisedObjective
 from jaxest.estimation.verdict import Verdict
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.trees import Params, put, take
@@ -23,6 +24,7 @@ SAME_OPTIMUM = 0.01  # in log-likelihood
 SIGMAS = 3.0  # how far behind, in sampling errors, a start may be and stay in
 # A lane is dropped if this many more laps like its last would leave it behind: on all rows, and on a sample.
 PACE = (20, 5)
+WORTH_SUMMARISING = 8192  # rows
 
 
 def objective_of(likelihood: Likelihood, data: Dataset, capacity: int = 0) -> Objective:
@@ -58,7 +60,9 @@ class Race:
 
     @cached_property
     def whole(self) -> Objective:
-        return objective_of(self.likelihood, self.data)
+        objective = objective_of(self.likelihood, self.data)
+        is_summable = self.likelihood.summed and not self.likelihood.latent and len(self.data) > WORTH_SUMMARISING
+        return SummarisedObjective.of(cast(SummedObjective, objective)) if is_summable else objective
 
     @property
     def objective(self) -> Objective:

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
+from jaxest.data.rows import rows_last, weighted_sum
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space
 from jaxest.numerics.trees import Array, Params, pytree
@@ -59,9 +59,11 @@ class SummedFamilyLikelihood(FamilyLikelihood, SummedLikelihood):
         return self.family.natural(params, origins)
 
     def e_step(self, params: Params, chunk: Any, weights: Array) -> tuple[Array, Array]:
-        rows = jax.tree.map(lambda column: column.T, chunk)
-        statistics = self.family.summed_statistics(rows, self.origins(params), weights)
-        return self.chunk_loglik(params, chunk, weights), statistics
+        return self.chunk_loglik(params, chunk, weights), self.summarise(self.origins(params), chunk, weights)[0]
+
+    def summarise(self, origins: Array, chunk: Any, weights: Array) -> tuple[Array, Array]:
+        rows = rows_last(chunk)
+        return self.family.summed_statistics(rows, origins, weights), weighted_sum(self.family.log_base(rows), weights)
 
     def m_step(self, statistics: Array, origins: Array, held: Params) -> Params:
         held = self.space.from_public(self.space.fixed) | held

@@ -4,12 +4,11 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection
 from typing import ClassVar, Protocol
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import GLANCE, Dataset
-from jaxest.data.rows import Rows, total
+from jaxest.data.rows import Rows, rows_last, total
 from jaxest.families.family import Family
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params, to_host
@@ -87,10 +86,6 @@ class SummedFamily(Family):
             return finish(estimates)
 
         return self.estimate(statistics / sizes[:, None], origins, settle)
-
-
-def rows_last(chunk: Params) -> Params:
-    return jax.tree.map(lambda column: column.T, chunk)
 
 
 @jit

@@ -17,8 +17,8 @@ import numpy as np
 from jax.scipy.special import logsumexp
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import Rows, each_row, unpadded, weighted_sum
-from jaxest.families.summed import SummedFamily, rows_last
+from jaxest.data.rows import Rows, each_row, rows_last, unpadded, weighted_sum
+from jaxest.families.summed import SummedFamily
 from jaxest.latent.spikes import find_spikes
 from jaxest.models.likelihood import SummedLikelihood
 from jaxest.models.space import Space

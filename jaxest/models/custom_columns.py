@@ -73,7 +73,7 @@ class CustomReading(Reading):
         return {candidates[0]: drawn}
 
     def with_drawn(self, columns: Any, drawn: dict[Hashable, np.ndarray]) -> list[Any]:
-        drawn = {None: [*drawn.values()][0]} if None in self.layout else drawn
+        drawn = {None: next(iter(drawn.values()))} if None in self.layout else drawn
         if not drawn.keys() & self.layout.keys():
             raise ModelError(f"The draws are of {quoted(drawn)}, but the model reads {quoted(self.layout)}.")
         return [

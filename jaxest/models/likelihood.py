@@ -117,6 +117,10 @@ class SummedLikelihood(Likelihood):
     def m_step(self, statistics: Array, origins: Array, held: Params) -> Params:
         """The parameters that best fit the statistics, given the `held` ones."""
 
+    def summarise(self, origins: Array, chunk: Any, weights: Array) -> tuple[Array, Array]:
+        """If nothing is latent: a chunk's statistics, and the constant."""
+        raise NotImplementedError
+
     def statistics_variance(self, params: Params, chunk: Any, weights: Array) -> Array | None:
         """The covariance of the flattened statistics given the data; None if nothing is latent."""
         return None

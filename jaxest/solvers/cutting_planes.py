@@ -32,14 +32,14 @@ class Gauge(NamedTuple):
 
     @classmethod
     def at(cls, objective: Any, theta: np.ndarray) -> "Gauge":
-        _, gradient, information = map(np.nan_to_num, derivatives_at(objective, theta))
-        magnitude, products = map(np.nan_to_num, score_products_at(objective, theta))
+        magnitude, products = score_products_at(objective, theta)
+        gradient, information, products = map(np.nan_to_num, (*derivatives_at(objective, theta)[1:], products))
         scale = own_scale(np.abs(products) + np.abs(information), np.eye(len(theta)), theta, np)
         curvatures, vectors = np.linalg.eigh(information / scale / scale[:, None])
         metric = products / scale / scale[:, None] + vectors * np.abs(curvatures) @ vectors.T
         firmness, directions = np.linalg.eigh(metric + np.diag(np.diag(metric) < 1e-12))
         blur = EPS * float(np.abs(theta) @ scale)
-        floor = 500 * EPS * magnitude + 8 * blur + 8 * EPS * np.abs(theta) @ np.abs(gradient) + 1e-300
+        floor = 500 * EPS * np.nan_to_num(magnitude) + 8 * blur + 8 * EPS * np.abs(theta) @ np.abs(gradient) + 1e-300
         return cls(
             directions / scale[:, None] / np.sqrt(firmness.clip(1e-13)), floor, blur, gradient, products, information
         )
