@@ -1,6 +1,7 @@
 """Censoring, truncation, shifts and extra zeros. The contract covers the plainest uses of the last three."""
 
 import jax
+import mpmath
 import numpy as np
 import pytest
 from helpers import assert_same_fit, numerical_derivatives
@@ -132,6 +133,12 @@ def test_zero_truncated_counts_keep_their_digits_near_the_logarithmic_limit():
     value, slope = jax.jit(jax.value_and_grad(along_the_ridge))(-25.0)
     assert value == pytest.approx(stats.logser.logpmf(y, 0.8), abs=1e-9)
     assert slope == pytest.approx(np.exp(-25) * (1.5 - np.log(5) / 2), abs=1e-13)
+
+
+def test_a_truncated_gamma_keeps_its_digits_as_the_shape_vanishes():
+    shapes, y = [1e-100, 1e-12, 9e-5, 2e-4], 3
+    want = [float((a - 1) * mpmath.log(y) - y - mpmath.log(mpmath.gammainc(a, 0.9))) for a in shapes]
+    assert_allclose(Truncated(jx.Gamma(shapes, 1), low=0.9).log_prob(y), want, rtol=1e-9)
 
 
 def test_bounds_can_be_traced():

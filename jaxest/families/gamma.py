@@ -9,13 +9,16 @@ import numpy as np
 
 from jaxest.errors import ModelError
 from jaxest.families.formulas import log_of
+from jaxest.families.gev import LOG_GAMMA_SERIES
 from jaxest.families.summed import Settle, SummedFamily
 from jaxest.models.constraints import Bounded, Constraint
+from jaxest.numerics.elementary import polynomial, tails_of_hazard
 from jaxest.numerics.incomplete import log_gamma_tails
 from jaxest.numerics.precision import EPS
 from jaxest.numerics.special import log_density_at_zero, log_gamma_density, log_gamma_peak, log_gap, refined_log
 from jaxest.numerics.trees import Array, Params
 
+TINY_SHAPE = 1e-4  # below this, an upper tail taken as the complement of the lower would lose its digits
 LARGEST_SHAPE = 1e11  # beyond this a mixture's sums cannot tell a component from a point
 
 
@@ -83,7 +86,7 @@ class Gamma(GammaBased):
 
     def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
         rate, log_rate = _rate(params)
-        return log_gamma_tails(params["shape"], rate * row["y"], log_rate + jnp.log(row["y"]))
+        return log_standard_tails(params["shape"], rate * row["y"], log_rate + jnp.log(row["y"]))
 
     def draw(self, params: Params, key: Array, row: Params) -> Array:
         shape, rate = jnp.broadcast_arrays(params["shape"], _rate(params)[0])
@@ -114,6 +117,17 @@ class Gamma(GammaBased):
 
     def mode_of(self, params: Params) -> Array:
         return np.maximum(params["shape"] - 1, 0) * self.expected(params, {}) / params["shape"]
+
+
+def log_standard_tails(shape: Array, x: Array, log_x: Array) -> tuple[Array, Array]:
+    """The tails at rate 1. They hold as the shape goes to 0, where heavy-tailed truncated data take it."""
+    is_tiny = (shape < TINY_SHAPE) & (x < shape + 1) & (log_x > -jnp.inf)
+    a, log_near = jnp.where(is_tiny, shape, TINY_SHAPE), jnp.where(is_tiny, log_x, 0.0)
+    k = np.arange(1, 18).reshape(-1, *[1] * is_tiny.ndim)
+    series = jnp.sum(jnp.exp(k * log_near) * ((-1.0) ** k / np.cumprod(k, axis=0)) / (a + k), axis=0)
+    log_lower = a * (log_near + polynomial(-a, LOG_GAMMA_SERIES)) + jnp.log1p(a * series)
+    below, above = log_gamma_tails(shape, x, log_x)
+    return jnp.where(is_tiny, log_lower, below), jnp.where(is_tiny, tails_of_hazard(-log_lower)[0], above)
 
 
 def ratio_statistics(top: Array, bottom: Array) -> Array:

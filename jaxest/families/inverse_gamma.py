@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.families.formulas import log_of
-from jaxest.families.gamma import GammaBased, ratio_statistics, shape_and_ratio
+from jaxest.families.gamma import GammaBased, log_standard_tails, ratio_statistics, shape_and_ratio
 from jaxest.families.summed import Settle
 from jaxest.models.constraints import Bounded, Constraint
-from jaxest.numerics.incomplete import log_gamma_tails
 from jaxest.numerics.special import log_gamma_kernel
 from jaxest.numerics.trees import Array, Params
 
@@ -43,7 +42,7 @@ class InverseGamma(GammaBased):
         return jnp.where(row["y"] == 0, -jnp.inf, log_gamma_kernel(*_as_gamma(params, y)) - jnp.log(y))
 
     def log_tails(self, params: Params, row: Params) -> tuple[Array, Array]:
-        above, below = log_gamma_tails(*_as_gamma(params, row["y"]))
+        above, below = log_standard_tails(*_as_gamma(params, row["y"]))
         return below, above
 
     def draw(self, params: Params, key: Array, row: Params) -> Array:
