@@ -128,6 +128,13 @@ def test_ordinal_regression_in_any_units(rng, x, score, shift, factor):
     assert_allclose(fit.predict(data), plain.predict({"x": x}), rtol=1e-6)
 
 
+def test_a_cutpoint_is_profiled_where_the_covariates_are_zero(rng, x, score):
+    y = np.digitize(score + rng.logistic(size=N), [-1, 1])
+    fit = jx.fit_mle(ORDINAL, {"x": x + np.array([1e7, 0]), "y": y})
+    # So far out, the cutpoint is all but a multiple of the slope.
+    assert_allclose(jx.profile_interval(fit, "cutpoints[0]"), 1e7 * np.array(jx.profile_interval(fit, "loc[0]")), 1e-4)
+
+
 def test_a_second_data_set_compiles_nothing(rng, compilations):
     def fit_and_predict(kinds, origin):
         table = pd.DataFrame({"age": origin + rng.normal(size=N), "kind": rng.choice(kinds, N)})

@@ -57,6 +57,9 @@ class CentredSpace(Space):
     def from_public(self, params: Params) -> Params:
         return self._moved(super().from_public(params), -1.0)
 
+    def log_prior(self, params: Params) -> Array:
+        return super().log_prior(self._moved(params, 1.0))
+
     def _moved(self, params: Params, sign: float) -> Params:
         if not {"loc", "cutpoints"} <= params.keys():
             return params
