@@ -136,6 +136,12 @@ def test_a_limit_at_which_the_users_formula_loses_its_digits(power, rng):
         assert fit.se["mean"] == pytest.approx(np.sqrt(y.mean() / 100), rel=1e-4)
 
 
+def test_a_bent_valley_that_leads_to_another_family_has_no_maximum(rng):
+    fit = warned_fit("no_maximum", jx.Shifted(jx.Gamma()), x := -rng.gamma(3, 2, 100))  # skewed the wrong way
+    assert fit.flagged == ["shape", "rate", "shift"]
+    assert fit.loglik == pytest.approx(float(stats.norm.logpdf(x, x.mean(), x.std()).sum()), abs=0.05)
+
+
 def test_a_saddle_is_not_a_maximum(rng):
     x = np.r_[rng.normal(0, 1, 100), rng.normal(5, 1, 100)]
     saddle = {"weights": [0.5, 0.5], "loc": [x.mean()] * 2, "scale": [x.std()] * 2}

@@ -178,7 +178,8 @@ class _Examination:
         rungs = np.r_[RUNGS, np.maximum(to_middle - NEAR_THE_MIDDLE, 1)]
         thetas = self.theta + np.r_[rungs, -rungs][:, None] * direction
         # Only finite values count, since a model may overflow at the far rungs.
-        rises = np.nan_to_num(values_at(self.objective, thetas) - lane.value, posinf=0.0, neginf=0.0)
+        over_a_cliff = -1.0 * (self.objective.likelihood.has_cliffs and self.always_held.any())
+        rises = np.nan_to_num(values_at(self.objective, thetas) - lane.value, posinf=0.0, neginf=over_a_cliff)
         noise = 10 * rounding(lane.value) + 100 * POLISH + 10 * lane.gain
         if rises.max() > noise:
             self.theta = thetas[rises.argmax()]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxest.estimation.creep import with_creep_as_runaway
 from jaxest.estimation.direct_starts import complete, each_listed, scatter, why_not_finite
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.kinks import solver_for_roughness
@@ -41,7 +42,7 @@ def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tup
         lane, verdict = search.on_all_rows(lane, verdict)
     if not np.isfinite(verdict.value):
         raise why_not_finite(race.whole, race.data, starts[0])
-    return lane, verdict
+    return lane, with_creep_as_runaway(race, lane, verdict)
 
 
 class _Search:
