@@ -100,4 +100,4 @@ class Dataset:
 
 def _are_positions(values: np.ndarray) -> bool:
     is_within = values.min() >= 0 and values.max() < len(values)
-    return bool(is_within and (values.dtype.kind != "f" or (values == values.round()).all()))
+    return bool(is_within and (values.dtype.kind != "f" or (values == np.floor(values)).all()))

@@ -1,19 +1,23 @@
 """Rows on the device, and the one sum over them. Nothing else in the package knows about chunks."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.numerics.trees import Array, power_of_two
+from jaxest.numerics.trees import Array, power_of_two, to_host
 
 LARGEST_CHUNK = 4096
 SMALLEST_CHUNK = 64
 # Numbers that the work on one chunk may hold. Work too light to gain from threads stays in one core's cache.
 SCRATCH, LIGHT_SCRATCH = 2**20, 2**14
+# The stretches that threads take do not depend on the number of cores, so neither does the rounding.
+SHORTEST_STRETCH, MOST_STRETCHES = 2**17, 8
 
 
 class Rows(NamedTuple):
@@ -27,11 +31,12 @@ class Rows(NamedTuple):
     columns: Any
     weights: Array
     used: Array | None
+    skipped: Array | None = None  # rows at the start that are not visited
 
 
 def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = False, capacity: int = 0) -> Rows:
     n = n_rows(columns)
-    filled = min(power_of_two(max(n, SMALLEST_CHUNK)), -(-n // LARGEST_CHUNK) * LARGEST_CHUNK)
+    filled = min(power_of_two(max(n, SMALLEST_CHUNK, capacity)), -(-n // LARGEST_CHUNK) * LARGEST_CHUNK)
     length = filled if differentiable else _bucket(max(filled, capacity))
 
     def place(values: np.ndarray, padding: Any) -> jax.Array:
@@ -70,6 +75,27 @@ def total(summand: Callable[[Any, Array], Any], rows: Rows, width: int, *, light
     )
 
 
+def in_threads(function: Callable[[Rows], Any], rows: Rows) -> Any:
+    """On the host, `function(rows)` for a compiled function that is a `total` plus a constant.
+
+    XLA runs a loop over chunks mostly on one core, so stretches of the rows go to threads of their own.
+    """
+    n = int(cast(int, rows.used))
+    n_parts = min(n // SHORTEST_STRETCH, MOST_STRETCHES)
+    if n_parts < 2:
+        return to_host(function(rows))
+
+    def of_stretch(start: int, end: int) -> Any:
+        with jax.enable_x64(True):  # the caller's mode may be its own thread's
+            return to_host(function(rows._replace(used=np.int64(end), skipped=np.int64(start))))
+
+    starts = [n * i // n_parts // LARGEST_CHUNK * LARGEST_CHUNK for i in range(n_parts)]
+    constant = of_stretch(0, 0)  # which also compiles
+    with ThreadPoolExecutor(os.cpu_count()) as pool, np.errstate(all="ignore"):
+        parts = pool.map(of_stretch, starts, [*starts[1:], n])
+        return jax.tree.map(lambda own, *sums: sum(sums) - (n_parts - 1) * own, constant, *parts)
+
+
 def each_row(function: Callable[[Any], Any], rows: Rows, width: int, *, light: bool = True) -> Any:
     """`function(chunk)`, which gives a value per row, for all rows. `unpadded` brings it to the host."""
 
@@ -106,7 +132,8 @@ def _over_chunks(
         return jax.tree.map(lambda whole, part: include(whole, part, i * size), so_far, of_chunk(i))
 
     count = length // size if rows.used is None else (rows.used + size - 1) // size
-    return jax.lax.fori_loop(np.int64(0), count, body, jax.tree.map(begin, jax.eval_shape(of_chunk, np.int64(0))))
+    first = np.int64(0) if rows.skipped is None else rows.skipped // size
+    return jax.lax.fori_loop(first, count, body, jax.tree.map(begin, jax.eval_shape(of_chunk, np.int64(0))))
 
 
 def weighted_sum(values: Array, weights: Array) -> Array:

@@ -158,7 +158,10 @@ class _Examination:
         part = spectrum.undetermined_part(is_suspect, LARGEST_RELATIVE_ERROR / 3)
         side = self._probe(spectrum.lane, part / 32, 32, CLEAR_FALL)
         if side:
-            self.runaways = [errors * is_suspect]
+            # A sound coordinate that happens to be near 0 is suspect too, so go by the directions without curvature.
+            axes, lengths, _ = np.linalg.svd(spectrum.root, full_matrices=False)
+            is_far = lengths > LARGEST_RELATIVE_ERROR * np.maximum(np.abs(self.theta @ axes), 1)
+            self.runaways = list((axes * lengths).T[is_far]) or [errors * is_suspect]
         return side is None
 
     def _resolve_weak(self, spectrum: Spectrum) -> bool:
@@ -167,7 +170,7 @@ class _Examination:
             return False
         self.objective = self.objective.resolving()
         self.basis, nulls = spectrum.resolve_weak(self.objective, self.on_round)
-        self.nulls += list(1e3 * nulls.T)
+        self.nulls += list(1e6 * nulls.T)
         return True
 
     def _probe(self, lane: Lane, direction: np.ndarray, to_middle: float, slack: float) -> int | None:

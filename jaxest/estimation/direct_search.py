@@ -11,6 +11,7 @@ from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.kinks import solver_for_roughness
 from jaxest.estimation.poles import pole_at
 from jaxest.estimation.race import Race
+from jaxest.estimation.refine import refine
 from jaxest.estimation.settings import Settings
 from jaxest.estimation.verdict import Verdict
 from jaxest.numerics.trees import Params, power_of_two
@@ -29,8 +30,8 @@ WORTH_RETRYING = 1e8  # the most that a Hessian may cost, in multiplications, fo
 def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tuple[int, Verdict]:
     """`declared` holds the starting values that are part of the model."""
     settings, space = race.settings, race.likelihood.space
-    size = power_of_two(max(SMALLEST_SAMPLE, 64 * space.size))
-    if settings.may_subsample and not (race.likelihood.summed or space.n_listed().any()) and len(race.data) > 8 * size:
+    size = power_of_two(max(SMALLEST_SAMPLE, 64 * space.size, len(race.data) / 40))
+    if settings.may_subsample and not (race.likelihood.summed or space.n_listed().any()) and len(race.data) > 4 * size:
         race.move_to(size, settings.final_tol, 1)
     inits = [{**declared, **init} for init in settings.inits or [{}]]
     starts = np.array(
@@ -83,9 +84,15 @@ class _Search:
 
     def on_all_rows(self, lane: int, verdict: Verdict) -> tuple[int, Verdict]:
         race = self.race
-        if verdict.status == "ok" and self._suits_all_rows(lane):
+        if verdict.status == "ok":
             race.prune_beyond_noise(WIDEST)
-        else:  # a sample can have a runaway that the whole data do not, and that is no place to start from
+            is_plain = len(live := race.live()) == 1 and verdict.root is not None and not verdict.is_rough
+            if is_plain and not self.settings.is_capped:
+                if refined := refine(race.whole, verdict, self.settings.tol, race.report):
+                    race.land(live[0], refined)
+                    return live[0], refined
+        if verdict.status != "ok" or not self._suits_all_rows(lane):
+            # A sample can have a runaway that the whole data do not, and that is no place to start from.
             race.retire(race.live(), "pruned")
             race.revive(lane)
             race.lanes.theta[lane], race.lanes.n_iter[lane] = self.origins[lane], 0
@@ -108,7 +115,12 @@ class _Search:
         """Whether a climb from no particular start has shown that the objective is not concave."""
         is_blind = self.settings.method == "newton" and not self.settings.inits and not self.has_declared_start
         is_tiny = self.race.objective.hessian_cost <= WORTH_RETRYING / 100
-        return is_blind and is_tiny and self.race.lanes.memory.convexity.min() < SADDLE
+        return (
+            is_blind
+            and is_tiny
+            and not self.race.likelihood.has_one_peak
+            and self.race.lanes.memory.convexity.min() < SADDLE
+        )
 
     def _scatter(self, around: np.ndarray, count: int) -> np.ndarray:
         return scatter(self.race.objective, self.race.sample, around, count, self.race.rng)

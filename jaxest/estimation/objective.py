@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.data.rows import Rows, each_row, total, unpadded, weighted_sum, widen
+from jaxest.data.rows import Rows, each_row, in_threads, total, unpadded, weighted_sum, widen
 from jaxest.estimation.expected import Expected
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space
 from jaxest.numerics.linalg import symmetric
 from jaxest.numerics.precision import EPS, jit
 from jaxest.numerics.special import LOG_ZERO
-from jaxest.numerics.trees import Array, Params, pytree, static, take
+from jaxest.numerics.trees import Array, Params, pytree, static, take, to_host
 from jaxest.solvers.em import EmStep
 from jaxest.solvers.lane import rounding
 
@@ -66,6 +66,12 @@ class Objective:
 
     def for_lanes(self, lanes: int) -> "Objective":
         return replace(self, lanes=lanes if self.likelihood.takes_lanes else 1)
+
+    def evaluate(self, function: Callable[..., Any], *args: Array) -> Any:
+        """On the host, a compiled `function(self, *args)` that is a sum over the rows plus a constant."""
+        if not self.likelihood.takes_lanes:
+            return to_host(function(self, *args))
+        return in_threads(lambda rows: function(replace(self, rows=rows), *args), self.rows)
 
     def log_prior(self, theta: Array) -> Array:
         return self.likelihood.log_prior(self.space.constrain(theta))

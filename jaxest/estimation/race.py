@@ -138,9 +138,12 @@ class Race:
         for i in live:
             self.lanes.code[i], self.entries[i].verdict, self.batch.careful[i] = Code.FRESH, None, False
         self.climb(live, tol, width, most)
-        # Retired lanes keep their distance from the old leader, so that all values stay comparable.
-        if np.isfinite(after := self.lanes.value[live[0]]) and np.isfinite(before):
-            self.lanes.value[np.setdiff1d(np.arange(len(self.entries)), live)] += after - before
+        self._shift_retired(live, self.lanes.value[live[0]], before)
+
+    def land(self, lane: int, verdict: Verdict) -> None:
+        """Take the only live lane from its sample to a verdict that was reached on all the rows."""
+        self._shift_retired(np.array([lane]), verdict.value, self.lanes.value[lane])
+        self.sample, self._sample_objective, self.entries[lane].rows = self.data, None, len(self.data)
 
     def switch(self, method: str, solver: Solver) -> None:
         """Go on with another solver. Every lane must climb again."""
@@ -218,6 +221,11 @@ class Race:
             busy = {self.entries[i].start for i in running if self.entries[i].retired is None}
             total = self.settings.restarts or max(self.n_starts, 1)
             self.progress.show(self.n_starts - len(busy), total, f"on {len(self.sample):,} rows")
+
+    def _shift_retired(self, live: np.ndarray, after: float, before: float) -> None:
+        """Retired lanes keep their distance from the old leader, so that all values stay comparable."""
+        if np.isfinite(after) and np.isfinite(before):
+            self.lanes.value[np.setdiff1d(np.arange(len(self.entries)), live)] += after - before
 
     def _retire_failures(self, index: np.ndarray) -> None:
         codes = self.lanes.code[index]

@@ -1,5 +1,6 @@
 """A family that is linear in its statistics, with those summed once, so that the climb reads no rows."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -11,25 +12,28 @@ from jaxest.data.rows import total
 from jaxest.estimation.expected import Expected
 from jaxest.estimation.objective import Objective, SummedObjective, finite_or_impossible
 from jaxest.numerics.precision import EPS, jit
-from jaxest.numerics.trees import Array, pytree
+from jaxest.numerics.trees import Array, pytree, to_host
 from jaxest.solvers.lane import rounding
 
 
 @pytree
 class SummarisedObjective(SummedObjective):
     statistics: Array = None
-    origins: Array = None
     base: Array = None  # the part of the log-likelihood that no parameter bears on
 
     @classmethod
     def of(cls, objective: SummedObjective) -> Objective:
         """`objective` itself if the statistics would cancel, as they do for very narrow densities."""
-        summary, is_precise = _summarise(objective)
         own = {field.name: getattr(objective, field.name) for field in fields(objective)}
-        return cls(**own, **summary) if is_precise else objective
+        statistics, base = objective.evaluate(_summarise)
+        summarised = cls(**own, statistics=statistics, base=base)
+        return summarised if _is_precise(summarised) else objective
+
+    def evaluate(self, function: Callable[..., Any], *args: Array) -> Any:
+        return to_host(function(self, *args))
 
     def closed_form(self) -> Array:
-        return self.space.start_from(self.likelihood.m_step(self.statistics, self.origins, {}))
+        return self.space.start_from(self.likelihood.m_step(self.statistics, _origins(self), {}))
 
     def value(self, theta: Array) -> Array:
         return finite_or_impossible(self._expected.value_and_natural(theta)[0] + self.base)
@@ -42,17 +46,21 @@ class SummarisedObjective(SummedObjective):
 
     @property
     def _expected(self) -> Expected:
-        return Expected(self.likelihood, self.statistics, self.origins)
+        return Expected(self.likelihood, self.statistics, _origins(self))
+
+
+def _origins(objective: SummedObjective) -> Array:
+    return objective.likelihood.origins(objective.space.constrain(jnp.zeros(objective.space.size)))
 
 
 @jit
-def _summarise(objective: SummedObjective) -> tuple[dict[str, Any], Array]:
-    model, space = objective.likelihood, objective.space
-    origins = model.origins(space.constrain(jnp.zeros(space.size)))
-    statistics, base = total(partial(model.summarise, origins), objective.rows, model.width())
-    terms = statistics * model.natural(
-        space.constrain(space.start_from(model.m_step(statistics, origins, {}))), origins
-    )
-    noise = 4 * EPS * (jnp.sum(jnp.abs(terms)) + jnp.abs(base))
-    is_precise = noise < rounding(jnp.abs(jnp.sum(terms) + base) + objective.n_obs)
-    return {"statistics": statistics, "origins": origins, "base": base}, is_precise
+def _summarise(objective: SummedObjective) -> tuple[Array, Array]:
+    model = objective.likelihood
+    return total(partial(model.summarise, _origins(objective)), objective.rows, model.width())
+
+
+@jit
+def _is_precise(objective: SummarisedObjective) -> Array:
+    terms = objective.statistics * objective._expected.value_and_natural(objective.closed_form())[1]
+    noise = 4 * EPS * (jnp.sum(jnp.abs(terms)) + jnp.abs(objective.base))
+    return noise < rounding(jnp.abs(jnp.sum(terms) + objective.base) + objective.n_obs)

@@ -57,6 +57,10 @@ class Censored(Wrapper):
         self.location_slot = family.location_slot
         self.support_text = family.support_text
 
+    @property
+    def has_one_peak(self) -> bool:  # type: ignore[override]
+        return self.inner.has_one_peak
+
     def reader(self, table: Table, named: Sequence[Any]) -> Reader:
         if self.option == "ranges":
             return RangeReader(self, Response.choose(table, [self.columns["lower"], self.columns["upper"]], named))

@@ -20,6 +20,7 @@ class Formulas(ABC):
     support_text: str = "finite"
     is_vector: bool = False
     is_discrete: bool = False
+    has_one_peak: bool = False  # whether the likelihood has no lesser maxima, with one slot regressed or none
     has_point_mass: bool = False  # beside a density
     slot_axes: ClassVar[dict[str, int]] = {}  # the rank of each slot that is not a scalar
     kinked_slots: tuple[str, ...] = ()  # those in which the log-density has a corner
@@ -129,7 +130,7 @@ class Formulas(ABC):
 
 def is_whole(values: Array) -> Array:
     """For NumPy and JAX arrays; several times as fast as a remainder."""
-    return True if values.dtype.kind != "f" else values == values.round()
+    return True if values.dtype.kind != "f" else values == values.__array_namespace__().floor(values)
 
 
 def log_of(params: Params, slot: str, unused: Array = False) -> Array:

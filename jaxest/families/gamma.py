@@ -27,6 +27,7 @@ class GammaBased(SummedFamily):
 
     support = (0.0, np.inf)
     support_text = "above 0"
+    has_one_peak = True
 
     def features(self, rows: Params) -> Array:
         return jnp.log(rows["y"]) if isinstance(rows["y"], jax.Array) else np.log(rows["y"], dtype=float)

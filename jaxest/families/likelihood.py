@@ -27,6 +27,10 @@ class FamilyLikelihood(Likelihood):
     def has_cliffs(self) -> bool:
         return self.family.has_moving_support
 
+    @property
+    def has_one_peak(self) -> bool:
+        return self.family.has_one_peak and not self.has_prior
+
     def kinked(self) -> np.ndarray:
         return self.space.mask(self.family.kinked_slots)
 

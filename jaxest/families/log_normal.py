@@ -37,6 +37,7 @@ class LogNormal(SummedFamily):
 
     support = (0.0, np.inf)
     support_text = "positive"
+    has_one_peak = True
     origin_slot = "loc"
 
     def __init__(self, loc: Any = None, scale: Any = None, *, prior: Any = None, y: Any = None) -> None:

@@ -43,7 +43,7 @@ class NegativeBinomial(Family):
     """
 
     support, support_text = Poisson.support, Poisson.support_text
-    is_discrete = True
+    is_discrete = has_one_peak = True
 
     def __init__(self, mean: Any = None, size: Any = None, *, y: Any = None) -> None:
         super().__init__({"mean": mean, "size": size}, y)

@@ -36,6 +36,8 @@ class Normal(Gaussian):
     2.0 1.0
     """
 
+    has_one_peak = True
+
     def __init__(self, loc: Any = None, scale: Any = None, *, prior: Any = None, y: Any = None) -> None:
         super().__init__({"loc": loc, "scale": scale}, y, prior=prior)
 

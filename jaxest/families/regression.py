@@ -48,6 +48,10 @@ class RegressionLikelihood(FamilyLikelihood, LinearLikelihood):
     def has_cliffs(self) -> bool:
         return super().has_cliffs or any(regressor.limits is not None for regressor in self.regressors.values())
 
+    @property
+    def has_one_peak(self) -> bool:
+        return super().has_one_peak and len(self.regressors) == 1 and not self.has_cliffs
+
     def coefficients(self, slot: str) -> Coefficients:
         return cast(Coefficients, self.space.constraints[slot])
 

@@ -39,6 +39,7 @@ class Weibull(Magnitude):
     """
 
     support_text = "positive"
+    has_one_peak = True
 
     def __init__(self, shape: Any = None, scale: Any = None, *, y: Any = None) -> None:
         super().__init__({"shape": shape, "scale": scale}, y)

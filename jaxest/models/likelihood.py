@@ -45,6 +45,11 @@ class Likelihood(ABC):
         """Whether a row's density may drop to 0 at values that the parameters' constraints allow."""
         return False
 
+    @property
+    def has_one_peak(self) -> bool:
+        """Whether other starts are needless, even if the objective is not concave."""
+        return False
+
     def kinked(self) -> np.ndarray:
         """The coordinates in which a row's log-density is known to have corners."""
         return np.zeros(self.space.size, bool)

@@ -88,12 +88,10 @@ class Batch:
             if lane.code != Code.RUNNING:
                 del self._climbs[i]
                 lanes.code[i] = Code.RUNNING if tol < 0 and lane.code == Code.CONVERGED else lane.code
-            loglik = lane.value - (float(_log_prior(objective, lane.theta)) if objective.has_prior else 0.0)
-            steps.append((True, lane.n_iter, lane.value, loglik, lane.theta[: _recorded(len(lane.theta))]))
+            steps.append(trace_of(objective, lane.n_iter, lane.value, lane.theta))
             self.on_round()
         if steps and self.keeps_history:
-            trace = Trace(*(np.array(part)[:, None] for part in zip(*steps, strict=True)))
-            self._rounds.append((np.array([i]), objective.n_rows, trace))
+            self._rounds.append((np.array([i]), objective.n_rows, take(concatenate(steps), np.s_[:, None])))
 
     def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float) -> None:
         lanes = take(self.lanes, np.resize(block, objective.lanes))
@@ -110,6 +108,12 @@ class Batch:
             steps = int(np.clip(ROUND_SECONDS * done / elapsed, 1, LONGEST_ROUND))
             self.on_round()
         put(self.lanes, block, take(jax.tree.map(np.asarray, lanes), slice(len(block))))
+
+
+def trace_of(objective: Any, n_iter: int, value: float, theta: np.ndarray) -> Trace:
+    """One step that the host took."""
+    loglik = value - (float(_log_prior(objective, theta)) if objective.has_prior else 0.0)
+    return Trace(*(np.array([part]) for part in (True, n_iter, value, loglik, theta[: _recorded(len(theta))])))
 
 
 def _is_active(lanes: Lane, until: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxest.numerics.precision import jit
-from jaxest.numerics.trees import Array, to_host
+from jaxest.numerics.trees import Array
 
 
 def values_at(objective: Any, thetas: np.ndarray) -> np.ndarray:
@@ -14,7 +14,7 @@ def values_at(objective: Any, thetas: np.ndarray) -> np.ndarray:
     objective = objective.for_lanes(min(len(thetas), 32))
     lanes = objective.lanes
     blocks = np.resize(thetas, (-(-len(thetas) // lanes), lanes, thetas.shape[1]))
-    return np.concatenate([_values(objective, block) for block in blocks])[: len(thetas)]
+    return np.concatenate([objective.evaluate(_values, block) for block in blocks])[: len(thetas)]
 
 
 def value_at(objective: Any, theta: np.ndarray) -> float:
@@ -33,11 +33,11 @@ def derivatives_at(objective: Any, theta: np.ndarray) -> tuple[float, np.ndarray
 
 def score_products_at(objective: Any, theta: np.ndarray) -> tuple[float, np.ndarray]:
     """Over the rows: the sum of the log-likelihood's magnitudes, and of its gradient's outer products."""
-    return to_host(_score_products(objective, theta))
+    return objective.evaluate(_score_products, theta)
 
 
 def _with_care(function: Any, objective: Any, *args: Array) -> Any:
-    value, *rest = to_host(function(objective, *args))
+    value, *rest = objective.evaluate(function, *args)
     if np.isfinite(value) and not objective.is_careful and not all(np.isfinite(part).all() for part in rest):
         return _with_care(function, objective.careful(), *args)
     return float(value), *rest
