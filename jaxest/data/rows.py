@@ -17,7 +17,7 @@ SMALLEST_CHUNK = 64
 # Numbers that the work on one chunk may hold. Work too light to gain from threads stays in one core's cache.
 SCRATCH, LIGHT_SCRATCH = 2**20, 2**14
 # The stretches that threads take do not depend on the number of cores, so neither does the rounding.
-SHORTEST_STRETCH, MOST_STRETCHES = 2**17, 8
+WORTH_THREADS, STRETCH, MOST_STRETCHES = 2**17, 2**19, 16
 
 
 class Rows(NamedTuple):
@@ -81,14 +81,14 @@ def in_threads(function: Callable[[Rows], Any], rows: Rows) -> Any:
     XLA runs a loop over chunks mostly on one core, so stretches of the rows go to threads of their own.
     """
     n = int(cast(int, rows.used))
-    n_parts = min(n // SHORTEST_STRETCH, MOST_STRETCHES)
-    if n_parts < 2:
+    if n < WORTH_THREADS:
         return to_host(function(rows))
 
     def of_stretch(start: int, end: int) -> Any:
         with jax.enable_x64(True):  # the caller's mode may be its own thread's
             return to_host(function(rows._replace(used=np.int64(end), skipped=np.int64(start))))
 
+    n_parts = min(max(power_of_two(n / STRETCH), 2), MOST_STRETCHES)
     starts = [n * i // n_parts // LARGEST_CHUNK * LARGEST_CHUNK for i in range(n_parts)]
     constant = of_stretch(0, 0)  # which also compiles
     with ThreadPoolExecutor(os.cpu_count()) as pool, np.errstate(all="ignore"):

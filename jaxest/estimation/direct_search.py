@@ -87,10 +87,10 @@ class _Search:
         if verdict.status == "ok":
             race.prune_beyond_noise(WIDEST)
             is_plain = len(live := race.live()) == 1 and verdict.root is not None and not verdict.is_rough
-            if is_plain and not self.settings.is_capped:
-                if refined := refine(race.whole, verdict, self.settings.tol, race.report):
-                    race.land(live[0], refined)
-                    return live[0], refined
+            may_refine = is_plain and not self.settings.is_capped
+            if may_refine and (refined := refine(race.whole, verdict, self.settings.tol, race.report)):
+                race.land(live[0], refined)
+                return live[0], refined
         if verdict.status != "ok" or not self._suits_all_rows(lane):
             # A sample can have a runaway that the whole data do not, and that is no place to start from.
             race.retire(race.live(), "pruned")

@@ -1,7 +1,8 @@
 """A fit's starts as a race: on a sample of the rows at first, with those that fall behind retired."""
 
+import weakref
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -51,7 +52,8 @@ class Race:
     def __init__(self, likelihood: Likelihood, data: Dataset, settings: Settings, progress: Progress) -> None:
         self.likelihood, self.data, self.settings, self.progress = likelihood, data, settings, progress
         self.rng = np.random.default_rng(settings.seed)
-        self.batch = Batch(settings.solver, self.report)
+        # A cycle would keep the rows in memory until the next garbage collection.
+        self.batch = Batch(settings.solver, partial(Race.report, weakref.proxy(self)))
         self.entries: list[Entry] = []
         self.sample = data
         self.certain = np.zeros(0, int)  # rows that every sample must include
