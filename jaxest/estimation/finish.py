@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxest.estimation.certify import certify
 from jaxest.estimation.certify_kinks import certify_kinks
-from jaxest.estimation.large import finish_by_products, sample_information
+from jaxest.estimation.large import finish_by_products, finish_if_regular, sample_information
 from jaxest.estimation.objective import Objective
 from jaxest.estimation.race import Race
 from jaxest.estimation.settings import LARGEST_HESSIAN
@@ -77,20 +77,20 @@ def _judge(race: Race, index: int, width: int) -> Verdict:
     if objective.hessian_cost > CHEAP:
         if budget == 0 and not lane.gain <= settings.tol:
             return _by_own_estimate(race, index, "")
-        if verdict := _without_hessian(race, index, width):
+        if verdict := _at_less_cost(race, index, width):
             return verdict
     budget = min(settings.iterations_left(race.lanes.n_iter[index]), FINISHING_STEPS)
     return certify(objective, race.lanes.theta[index].copy(), budget, settings.tol, race.report)
 
 
-def _without_hessian(race: Race, index: int, width: int) -> Verdict | None:
-    """A cheaper verdict than the exact Hessian's, or None if that one is needed and affordable."""
+def _at_less_cost(race: Race, index: int, width: int) -> Verdict | None:
+    """A cheaper verdict than the full examination's, or None if that one is needed and affordable."""
     settings, objective, theta = race.settings, _objective_of(race, index), race.lanes.theta[index].copy()
     fits = objective.space.size <= LARGEST_HESSIAN
     if settings.method not in ("em", "plain_em"):
-        if fits and objective.hessian_cost <= AFFORDABLE:
-            return None
         budget = settings.iterations_left(race.lanes.n_iter[index])
+        if fits and objective.hessian_cost <= AFFORDABLE:
+            return finish_if_regular(objective, theta, settings.tol) if budget and not race.likelihood.latent else None
         return finish_by_products(objective, theta, budget, settings.tol, race.report)
 
     def go_on(factor: float) -> None:

@@ -11,12 +11,13 @@ from jaxest.estimation.race import objective_of
 from jaxest.estimation.verdict import Verdict
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, power_of_two
-from jaxest.solvers.evaluate import gradient_at
+from jaxest.solvers.evaluate import derivatives_at, gradient_at, values_at
 from jaxest.solvers.first_order import equilibrate, information_times
 from jaxest.solvers.lane import rounding
 
 MOST_NEWTON_STEPS = 50
 MOST_PRODUCTS = 2000
+LEAST_PIVOT = 1e-3  # in the factor of a Hessian with a unit diagonal
 
 
 def sample_information(
@@ -38,6 +39,26 @@ def sample_information(
             return partial(_decrement, observed, scale)
         size *= 4
     return None
+
+
+def finish_if_regular(objective: Objective, theta: np.ndarray, tol: float) -> Verdict | None:
+    """One Hessian and one factorisation. None unless they show a maximum that is plainly regular."""
+    from scipy.linalg.lapack import dpotrf, dtrtri
+
+    value, gradient, information = derivatives_at(objective, theta)
+    scale = np.sqrt(np.abs(np.diag(information))) + 1e-300
+    factor, is_singular = dpotrf(information / scale / scale[:, None])
+    if is_singular or not np.diag(factor).min() > LEAST_PIVOT:
+        return None
+    root = dtrtri(factor)[0] / scale[:, None]
+    slopes = gradient @ root
+    # A step of one standard error, in a direction that has some of every other, loses a half if nothing runs away.
+    ways = np.random.default_rng(0).normal(size=(2, len(theta)))
+    ways = ways / np.linalg.norm(ways, axis=1, keepdims=True) @ root.T
+    falls = value - values_at(objective, theta + np.r_[ways, -ways])
+    if not ((gain := 0.5 * float(slopes @ slopes)) <= tol and (np.abs(falls - 0.5) < 0.1).all()):
+        return None
+    return Verdict("ok", theta + root @ slopes, value + gain, 0.0, root=root)
 
 
 def finish_by_products(

@@ -15,6 +15,8 @@ from jaxest.models.likelihood import LinearLikelihood
 from jaxest.numerics.linalg import symmetric
 from jaxest.numerics.trees import Array, Params, pytree
 
+MOST_TABULATED = 4096  # products of covariates in a row
+
 
 @pytree
 class LinearObjective(Objective):
@@ -78,7 +80,7 @@ class LinearObjective(Objective):
         spans = [slice(a, b) for a, b in pairwise(starts)]
         blocks: dict[tuple[int, int], Array] = {}
         for i, j in combinations_with_replacement(range(len(slots)), 2):
-            block = _weighted_products(xs[i], by_row[spans[i], spans[j]], xs[j])
+            block = _weighted_products(xs[i], by_row[spans[i], spans[j]], xs[j], self.lanes)
             blocks[j, i], blocks[i, j] = block.T, block
         with_rest = [
             (by_row[m:, span] @ x).reshape(len(others), x.shape[1] * size)
@@ -92,8 +94,12 @@ class LinearObjective(Objective):
         return value, gradient, hessian
 
 
-def _weighted_products(left: Array, weights: Array, right: Array) -> Array:
+def _weighted_products(left: Array, weights: Array, right: Array, lanes: int) -> Array:
     """For `weights` as (a, b, rows): the matrix whose block (a, b) is `left.T @ (weights[a, b] * right)`."""
+    (a, b, n), cells = weights.shape, left.shape[1] * right.shape[1]
+    if cells <= min(lanes * right.shape[1], MOST_TABULATED):  # one table of products then serves every lane
+        sums = weights @ (left[:, :, None] * right[:, None, :]).reshape(n, cells)
+        return sums.reshape(a, b, left.shape[1], -1).swapaxes(1, 2).reshape(a * left.shape[1], -1)
 
     def of_row(weights: Array) -> Array:
         return left.T @ (weights.T[:, :, None] * right[:, None, :]).reshape(len(right), -1)

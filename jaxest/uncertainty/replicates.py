@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import Dataset
@@ -24,13 +23,15 @@ from jaxest.solvers.driver import Batch
 from jaxest.solvers.em import AcceleratedEm
 from jaxest.solvers.lane import Code, Lane, SteppedSolver
 from jaxest.solvers.newton import POLISH, Newton
+from jaxest.solvers.plain_newton import PlainNewton
 from jaxest.uncertainty.resampling import Block
 
-WIDEST = 128
+WIDEST, LARGEST_BLOCK = 128, 1024  # lanes
+SLOW_BLOCK = 32  # of replicates that take long enough for progress to be worth showing
 MOST_CELLS = 2**21  # lanes times rows
 NEWTON_STEPS, EM_STEPS = 25, 200
-SETTLED = 1e-6  # a gain
-WEAKEST = 1e-3  # of the fit's own information, in any direction
+LEFT_TO_GAIN = 1e-8
+MOST_INFLATED = 1e3  # times the fit's own variance, in any direction
 
 
 class Replicates(NamedTuple):
@@ -41,7 +42,9 @@ class Replicates(NamedTuple):
 
 def block_width(fit: Fit, n_rows: int, n: int) -> int:
     cells = n_rows + fit.n_params**2
-    return min(WIDEST, power_of_two(n), power_of_two(MOST_CELLS / cells / 2)) if fit._likelihood.takes_lanes else 1
+    return (
+        min(LARGEST_BLOCK, power_of_two(n), power_of_two(MOST_CELLS / cells / 2)) if fit._likelihood.takes_lanes else 1
+    )
 
 
 def refit(fit: Fit, data: Dataset, block: Block, width: int, *, search: bool = False) -> Replicates:
@@ -80,20 +83,6 @@ class _OnOwnRows(SteppedSolver):
         return lane._replace(memory=(lane.memory, own))
 
 
-@pytree
-class _UntilSettled(Newton):
-    """Stops once little is left to gain and the curvature has stopped changing, which saves a pass or two."""
-
-    def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
-        lane = Newton.step(self, objective, lane, tol)
-        is_settled = (lane.code == int(Code.RUNNING)) & (lane.memory.failures == 0) & _is_settled(lane)
-        return lane._replace(code=jnp.where(is_settled, int(Code.CONVERGED), lane.code))
-
-
-def _is_settled(lanes: Lane) -> Array:
-    return (lanes.gain <= SETTLED) & (abs(lanes.memory.softening - 1) < 0.2)
-
-
 def _as_lanes(fit: Fit, data: Dataset, block: Block, width: int, found: Replicates) -> None:
     likelihood, root, n = fit._likelihood, cast(np.ndarray, fit._errors.examined.root), len(found.status)
     objective = objective_of(likelihood, data)
@@ -101,25 +90,30 @@ def _as_lanes(fit: Fit, data: Dataset, block: Block, width: int, found: Replicat
     changed = jax.tree.map(lambda new, old: None if new is old else new, columns, data.columns)
     own: Rows = stacked_rows(changed, block.counts, objective.rows)
 
-    def climb(solver: SteppedSolver, thetas: np.ndarray, steps: int, tol: float, **options: Any) -> Lane:
+    def climb(solver: SteppedSolver, index: np.ndarray, laps: list[int], tol: float, **options: Any) -> Lane:
         batch = Batch(on_own := _OnOwnRows(solver), keeps_history=False)
-        index = batch.add(on_own.init(objective, thetas, own, **options))
-        for _ in range(2):  # the second time, for lanes that have asked for careful arithmetic
-            batch.run(objective, index, steps, tol, width)
+        lanes = batch.add(on_own.init(objective, thetas[index], take(own, index), **options))
+        for until in laps:  # lanes are regrouped between laps, and those that asked for it get careful arithmetic
+            batch.run(objective, lanes, until, tol, min(width, WIDEST))
+        thetas[index], values[index] = batch.lanes.theta, batch.lanes.value
         return batch.lanes._replace(memory=batch.lanes.memory[0])
 
-    thetas = np.tile(fit._scalars.theta, (n, 1))
+    thetas, values, every = np.tile(fit._scalars.theta, (n, 1)), np.zeros(n), np.arange(n)
     if likelihood.latent:
-        thetas = climb(AcceleratedEm(), thetas, EM_STEPS, 1e-3).theta
-    lanes = climb(_UntilSettled(), thetas, NEWTON_STEPS, POLISH, basis=root)
-    weakest = np.linalg.eigvalsh(np.nan_to_num(lanes.memory.information, posinf=0.0, neginf=0.0))[:, 0]
-    is_done = (lanes.code == Code.CONVERGED) & _is_settled(lanes) & (weakest > WEAKEST)
-    # So short a step needs no checking, and it squares the error.
-    params = public_values_of_each(likelihood, lanes.theta + lanes.memory.move @ root.T)
+        climb(AcceleratedEm(), every, [EM_STEPS] * 2, 1e-3)
+    lanes = climb(PlainNewton(root), every, [2, 3, NEWTON_STEPS], LEFT_TO_GAIN)
+    is_done, variances = lanes.code == Code.CONVERGED, lanes.memory.variance
+    if len(stalled := np.flatnonzero(lanes.code == Code.STALLED)):
+        lanes = climb(Newton(), stalled, [NEWTON_STEPS] * 2, POLISH, basis=root)
+        is_done[stalled] = (lanes.code == Code.CONVERGED) & (np.abs(lanes.memory.softening - 1) < 0.2)
+        variances[stalled] = np.sum(lanes.memory.whiten**2, axis=(1, 2))
+        is_done[stalled] &= lanes.memory.whiten.any(axis=2).sum(axis=1) == root.shape[1]
+    is_done &= variances < len(root) + MOST_INFLATED
+    params = public_values_of_each(likelihood, thetas)
     if likelihood.latent:
         for i in np.flatnonzero(is_done):
             is_done[i] = not likelihood.spikes(take(params, i), _dataset(fit, data, take(block, i)))
-    put(found, is_done, Replicates(take(params, is_done), (lanes.value + lanes.gain)[is_done], np.array("ok")))
+    put(found, is_done, Replicates(take(params, is_done), values[is_done], np.array("ok")))
 
 
 def _dataset(fit: Fit, data: Dataset, own: Block) -> Dataset:
