@@ -218,3 +218,15 @@ def test_ridge_and_lasso_match_scikit_learn(rng, shift, factor):
     assert_allclose(lasso, peer, atol=1e-7)
     assert_array_equal(lasso == 0, peer == 0)
     assert 0 < np.count_nonzero(lasso) < 5
+
+
+def test_columns_that_differ_only_by_their_rounding_are_collinear(rng, x):
+    data = {"x": np.column_stack([x[:, 0] + 1e6, 3 * x[:, 0] + 7, x[:, 1]]), "y": rng.random(N) < 0.5}
+    assert warned_fit("unidentified", jx.Bernoulli(ON_X), data).flagged == ["p[0]", "p[1]", "p[2]"]
+
+
+def test_a_sound_slope_near_0_is_not_flagged_with_a_runaway():
+    rows = np.arange(N)
+    x = np.column_stack([np.where(rows < 3, rows + 1.0, np.sin(rows)), rows >= 3])
+    fit = warned_fit("no_maximum", jx.Bernoulli(ON_X), {"x": x, "y": (rows == 1) | (rows >= 3)})
+    assert fit.flagged == ["p[2]"] and np.isfinite(fit.se["p"][:2]).all()

@@ -74,3 +74,10 @@ def test_the_sandwich_of_a_map_fit_is_the_spread_of_its_estimate():
     assert jx.robust_se(fit)["p"] == pytest.approx(np.sqrt(10 * 0.1 * 0.9) / 108, rel=1e-7)
     with pytest.raises(jx.ModelError, match="maximum-likelihood fits"):
         jx.lr_test(fit, fit)
+
+
+def test_a_censored_fit_is_not_tested_against_one_that_ignores_the_censoring(rng):
+    lives = {"t": rng.exponential(size=50), "died": np.arange(50) >= 10}
+    small = jx.fit_mle(jx.Exponential(y="t"), lives)
+    with pytest.raises(jx.DataError, match="0 and 10 of them are censored"):
+        jx.lr_test(small, jx.fit_mle(jx.Censored(jx.Weibull(), event="died"), lives))

@@ -142,6 +142,16 @@ def test_a_bent_valley_that_leads_to_another_family_has_no_maximum(rng):
     assert fit.loglik == pytest.approx(float(stats.norm.logpdf(x, x.mean(), x.std()).sum()), abs=0.05)
 
 
+@pytest.mark.parametrize(("shares", "flagged"), [([0, 0.4, 0.8], [0]), ([0.2, 0.5, 1], [2]), ([0, 0, 0.5], [0, 1])])
+def test_ordered_values_that_run_away(shares, flagged):
+    model = jx.Model(lambda p, r: -jnp.logaddexp(0, (1 - 2 * r["y"]) * p["m"][r["group"]]), {"m": jx.ordered(3)})
+    group, place = np.divmod(np.arange(90), 30)
+    fit = warned_fit("no_maximum", model, {"group": group, "y": place < 30 * np.array(shares)[group]})
+    sound = np.delete(shares, flagged)
+    assert fit.flagged == [f"m[{j}]" for j in flagged]
+    assert_allclose(np.delete(fit.se["m"], flagged), (30 * sound * (1 - sound)) ** -0.5, rtol=1e-4)
+
+
 def test_a_saddle_is_not_a_maximum(rng):
     x = np.r_[rng.normal(0, 1, 100), rng.normal(5, 1, 100)]
     saddle = {"weights": [0.5, 0.5], "loc": [x.mean()] * 2, "scale": [x.std()] * 2}

@@ -152,15 +152,23 @@ class _Examination:
         If the objective falls when that part is taken away, and not when it is doubled, it is running away.
         """
         errors = np.linalg.norm(spectrum.root, axis=1)
-        is_suspect = ~self.logarithmic & (self.theta != 0) & (errors > LARGEST_RELATIVE_ERROR * np.abs(self.theta))
-        if self.runaways or not is_suspect.any():
+        relative_errors = errors / np.where(self.logarithmic | (self.theta == 0), np.inf, np.abs(self.theta))
+        is_suspect, side = relative_errors > LARGEST_RELATIVE_ERROR, 0
+        if self.runaways:
             return False
-        part = spectrum.undetermined_part(is_suspect, LARGEST_RELATIVE_ERROR / 3)
-        side = self._probe(spectrum.lane, part / 32, 32, CLEAR_FALL)
+        if is_suspect.any():
+            part, least = spectrum.undetermined_part(is_suspect, LARGEST_RELATIVE_ERROR / 3), LARGEST_RELATIVE_ERROR
+            side = self._probe(spectrum.lane, part / 32, 32, CLEAR_FALL)
+        # Among logs, as for ordered values, a runaway follows a curve, on which Newton gives up much sooner.
+        is_bent = self.objective.likelihood.is_opaque and self.logarithmic.any()
+        if side == 0 and is_bent and (is_suspect := (relative_errors > 3) & (np.abs(self.theta) > 5)).any():
+            j, least = np.argmax(relative_errors * is_suspect), 3
+            part = spectrum.root @ spectrum.root[j] * self.theta[j] / errors[j] ** 2
+            side = self._probe(spectrum.lane, part / 32, 32, CLEAR_FALL / 100, straight=True)
         if side:
             # A sound coordinate that happens to be near 0 is suspect too, so go by the directions without curvature.
             axes, lengths, _ = np.linalg.svd(spectrum.root, full_matrices=False)
-            is_far = lengths > LARGEST_RELATIVE_ERROR * np.maximum(np.abs(self.theta @ axes), 1)
+            is_far = lengths > least * np.maximum(np.abs(self.theta @ axes), 1)
             self.runaways = list((axes * lengths).T[is_far]) or [errors * is_suspect]
         return side is None
 
@@ -173,13 +181,19 @@ class _Examination:
         self.nulls += list(1e6 * nulls.T)
         return True
 
-    def _probe(self, lane: Lane, direction: np.ndarray, to_middle: float, slack: float) -> int | None:
+    def _probe(
+        self, lane: Lane, direction: np.ndarray, to_middle: float, slack: float, straight: bool = False
+    ) -> int | None:
         """Try long steps each way: 1 or -1 for a side that never falls by `slack` while the other clearly does, else 0.
 
-        None if a step found a higher point, from which the examination then starts again.
+        None if a step found a higher point, from which the examination then starts again. The steps are `straight`
+        in the public values, or else in `theta`.
         """
         rungs = np.r_[RUNGS, np.maximum(to_middle - NEAR_THE_MIDDLE, 1)]
-        thetas = self.theta + np.r_[rungs, -rungs][:, None] * direction
+        rungs = np.r_[rungs, -rungs]
+        thetas = self.theta + rungs[:, None] * direction
+        if straight:
+            thetas = self.objective.space.along_tangent(self.theta, direction, rungs)
         # Only finite values count, since a model may overflow at the far rungs.
         over_a_cliff = -1.0 * (self.objective.likelihood.has_cliffs and self.always_held.any())
         rises = np.nan_to_num(values_at(self.objective, thetas) - lane.value, posinf=0.0, neginf=over_a_cliff)
@@ -201,7 +215,7 @@ class _Examination:
             moving = np.abs(edge) > np.maximum(1e-3 * np.linalg.norm(root, axis=1), 0.01 * self.logarithmic)
             is_finite, edge = space.reaches_edge(edge)[moving].all(), 1e6 * edge * moving
             # One positive parameter that grows alone leads to a simpler model, as a t's `df` does.
-            is_limit = is_finite or (self.objective.likelihood.is_opaque and moving.sum() == 1)
+            is_limit = is_finite or (self.objective.likelihood.is_opaque and space.is_one_bounded(moving))
             status = "boundary" if is_limit else "no_maximum"
             found[status if space.has_arrived(lane.theta, edge) else "unidentified"].append(edge)
             reached += [edge] * bool(is_finite)

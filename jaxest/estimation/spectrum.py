@@ -77,7 +77,9 @@ class Spectrum:
         curvatures, vectors = np.linalg.eigh(here)
         change = np.abs(np.einsum("ij,ik,kj->j", vectors, nearby, vectors) - curvatures)
         size = np.abs(curvatures)
-        is_real = (size > max(1e-24, 1e-13 * size.max())) & (change < 0.3 * size)
+        is_real = (size > max(1e-24, (100 * objective.likelihood.blur) ** 2, 1e-13 * size.max())) & (
+            change < 0.3 * size
+        )
         directions = followed @ vectors
         return _padded(strong, directions[:, is_real]), directions[:, ~is_real]
 

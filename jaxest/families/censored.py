@@ -104,8 +104,11 @@ class Censored(Wrapper):
     def expected(self, params: Params, row: Params) -> Array:
         return self.inner.expected(params, row)
 
+    def is_censored(self, rows: Params) -> Array:
+        return np.not_equal(*self._range(rows, np))
+
     def rows_to_span(self, data: Dataset) -> Dataset | None:
-        return super().rows_to_span(data) if np.array_equal(*self._range(data.columns, np)) else None
+        return super().rows_to_span(data) if not self.is_censored(data.columns).any() else None
 
     def location_and_scale(self, glance: Dataset) -> tuple[np.ndarray, np.ndarray]:
         return super().location_and_scale(self._usable(glance))

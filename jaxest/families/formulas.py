@@ -94,6 +94,10 @@ class Formulas(ABC):
         """Whether the slots decide which values are possible."""
         return bool(self.end_points(0.0, 1.0))
 
+    def is_censored(self, rows: Params) -> Array:
+        """On the host."""
+        return False
+
     def as_observed(self, drawn: np.ndarray, rows: Params) -> Params:
         """The entries of the rows that change when their responses are these draws."""
         return {"y": drawn}

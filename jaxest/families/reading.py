@@ -15,7 +15,7 @@ from jaxest.data.table import Table, quoted
 from jaxest.errors import DataError, FitWarning, outside_the_package
 from jaxest.families.labels import SeenLabelReader
 from jaxest.models.likelihood import Reading
-from jaxest.numerics.trees import Params
+from jaxest.numerics.trees import Array, Params
 
 if TYPE_CHECKING:
     from jaxest.families.family import Family
@@ -100,6 +100,9 @@ class FamilyReading(Reading):
 
     def named(self, columns: Any) -> dict[Hashable, np.ndarray]:
         return {self._response_name: columns["y"]}
+
+    def censored(self, columns: Any) -> Array:
+        return self.reader.family.is_censored(columns)
 
     def name_drawn(self, drawn: Any) -> dict[Hashable, np.ndarray]:
         return {self._response_name: drawn}

@@ -16,6 +16,7 @@ from jaxest.models.likelihood import LinearLikelihood
 from jaxest.models.linear import Linear
 from jaxest.models.links import LINKS
 from jaxest.models.parameters import ListedPrior, Parameter
+from jaxest.numerics.precision import EPS
 from jaxest.numerics.trees import Array, Params, pytree, static
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Regressor:
     """How one slot follows from its coefficients."""
 
     limits: tuple[Array, Array] | None  # the slot's range, where the link does not keep to it
+    blur: Array
     link: str = static()
     key: str = static()  # of its covariates in a row
 
@@ -51,6 +53,10 @@ class RegressionLikelihood(FamilyLikelihood, LinearLikelihood):
     @property
     def has_one_peak(self) -> bool:
         return super().has_one_peak and len(self.regressors) == 1 and not self.has_cliffs
+
+    @property
+    def blur(self) -> float:
+        return max(float(regressor.blur) for regressor in self.regressors.values())
 
     def coefficients(self, slot: str) -> Coefficients:
         return cast(Coefficients, self.space.constraints[slot])
@@ -113,7 +119,7 @@ def regress(
     (least, most), (low, high) = LINKS[link].span, own.bounds
     limits = None if np.all(low <= least) and np.all(most <= high) else (low, high)
     prior = CoefficientPrior(priors[0], priors[1], coefficients) if any(priors) else None
-    return Parameter(coefficients, prior), Regressor(limits, link, key)
+    return Parameter(coefficients, prior), Regressor(limits, EPS * np.abs(center / size).max(initial=0), link, key)
 
 
 def centre_and_size(x: np.ndarray, may_centre: bool) -> tuple[np.ndarray, np.ndarray]:

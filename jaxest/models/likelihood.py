@@ -50,6 +50,11 @@ class Likelihood(ABC):
         """Whether other starts are needless, even if the objective is not concave."""
         return False
 
+    @property
+    def blur(self) -> float:
+        """The rounding in covariates that are far from 0, as a share of their spread."""
+        return 0.0
+
     def kinked(self) -> np.ndarray:
         """The coordinates in which a row's log-density is known to have corners."""
         return np.zeros(self.space.size, bool)
@@ -192,6 +197,10 @@ class Reading(ABC):
     @abstractmethod
     def named(self, columns: Any) -> dict[Hashable, np.ndarray]:
         """Those of the columns that any other model of the same rows would have too."""
+
+    def censored(self, columns: Any) -> Array | None:
+        """Which rows are known only to lie in a range, if the model says."""
+        return None
 
     def covariates(self, table: Table) -> Any:
         """The columns, for a table that need not hold the response."""

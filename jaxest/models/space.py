@@ -119,6 +119,16 @@ class Space:
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         return np.concatenate([c.reaches_edge(direction[at]) for _, c, at in self.blocks()])
 
+    def is_one_bounded(self, coordinates: np.ndarray) -> bool:
+        """Whether this mask picks a single scalar, with bounds of its own."""
+        is_own = self.mask([name for name, constraint, _ in self.blocks() if isinstance(constraint, Bounded)])
+        return bool(coordinates.sum() == 1 and is_own[coordinates].all())
+
+    def along_tangent(self, theta: np.ndarray, direction: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Coordinates of points on the straight line, in public values, that leaves `theta` in this direction."""
+        here, near = self.values_at(theta), self.values_at(theta + 1e-6 * direction)
+        return np.array([self.guess({n: here[n] + 1e6 * t * (near[n] - here[n]) for n in self.free}) for t in lengths])
+
     def has_arrived(self, theta: np.ndarray, direction: np.ndarray) -> bool:
         return all(c.has_arrived(theta[at], direction[at]) for _, c, at in self.blocks())
 

@@ -47,6 +47,9 @@ def how_rows_differ(a: Fit, b: Fit) -> str | None:
     """In a sentence; None if the fits are of the same rows, in any order."""
     if not np.isclose(a.n_obs, b.n_obs, rtol=1e-12):
         return f"The fits are of different rows: {a.n_obs:,} and {b.n_obs:,} observations, perhaps from missing values."
+    censored = [_n_censored(fit) for fit in (a, b)]
+    if abs(censored[0] - censored[1]) > 1e-9 * a.n_obs:
+        return f"The fits are of different rows: {censored[0]:,g} and {censored[1]:,g} of them are censored."
     kept = [mask for fit in (a, b) if (mask := fit._observations.kept) is not None]
     ours, theirs = _moments(a), _moments(b)
 
@@ -64,6 +67,13 @@ def how_rows_differ(a: Fit, b: Fit) -> str | None:
     if is_same and (len(kept) < 2 or len(kept[0]) != len(kept[1]) or np.array_equal(kept[0], kept[1])):
         return None
     return "The fits are of different rows, responses or weights."
+
+
+def _n_censored(fit: Fit) -> float:
+    """NaN if the model does not say."""
+    data = fit._observations.data
+    rows = fit._reading.censored(data.columns)
+    return np.nan if rows is None else float(np.sum(data.weights * rows))
 
 
 def _have_a_column_in_common(a: Fit, b: Fit) -> bool:
