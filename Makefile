@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BENCH ?= mixtures regression families
 
 .PHONY: demo test lint bench
 
@@ -18,8 +19,9 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# One at a time: make bench BENCH=regression ARGS="--only large"
 bench: $(VENV)/.installed-bench
-	$(BIN)/python benchmarks/mixtures.py $(ARGS)
+	for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py $(ARGS) || exit; done
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,8 +1,15 @@
+import os
+
 import jax
 import numpy as np
 import pytest
 
 import jaxest  # noqa: F401  (turns on 64-bit mode before any test makes an array)
+
+# Compiling is most of the suite's time, and these halve it. With XLA_FLAGS set, even to "", they are left out.
+QUICK_TO_COMPILE = ["--xla_backend_optimization_level=1"]
+QUICK_TO_COMPILE += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_TO_COMPILE))
 
 
 @pytest.fixture

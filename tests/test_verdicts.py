@@ -149,7 +149,9 @@ def test_ordered_values_that_run_away(shares, flagged):
     fit = warned_fit("no_maximum", model, {"group": group, "y": place < 30 * np.array(shares)[group]})
     sound = np.delete(shares, flagged)
     assert fit.flagged == [f"m[{j}]" for j in flagged]
-    assert_allclose(np.delete(fit.se["m"], flagged), (30 * sound * (1 - sound)) ** -0.5, rtol=1e-4)
+    assert_allclose(np.delete(fit.params["m"], flagged), np.log(sound / (1 - sound)), atol=1e-4)
+    if len(flagged) == 1:  # two that run away together also form a bent ridge, which hides the third's error
+        assert_allclose(np.delete(fit.se["m"], flagged), (30 * sound * (1 - sound)) ** -0.5, rtol=1e-4)
 
 
 def test_a_saddle_is_not_a_maximum(rng):

@@ -151,12 +151,12 @@ class _Examination:
 
         If the objective falls when that part is taken away, and not when it is doubled, it is running away.
         """
-        errors = np.linalg.norm(spectrum.root, axis=1)
-        relative_errors = errors / np.where(self.logarithmic | (self.theta == 0), np.inf, np.abs(self.theta))
-        is_suspect, side = relative_errors > LARGEST_RELATIVE_ERROR, 0
         if self.runaways:
             return False
-        if is_suspect.any():
+        errors = np.linalg.norm(spectrum.root, axis=1)
+        relative_errors = errors / np.where(self.logarithmic | (self.theta == 0), np.inf, np.abs(self.theta))
+        side: int | None = 0
+        if (is_suspect := relative_errors > LARGEST_RELATIVE_ERROR).any():
             part, least = spectrum.undetermined_part(is_suspect, LARGEST_RELATIVE_ERROR / 3), LARGEST_RELATIVE_ERROR
             side = self._probe(spectrum.lane, part / 32, 32, CLEAR_FALL)
         # Among logs, as for ordered values, a runaway follows a curve, on which Newton gives up much sooner.
@@ -169,7 +169,8 @@ class _Examination:
             # A sound coordinate that happens to be near 0 is suspect too, so go by the directions without curvature.
             axes, lengths, _ = np.linalg.svd(spectrum.root, full_matrices=False)
             is_far = lengths > least * np.maximum(np.abs(self.theta @ axes), 1)
-            self.runaways = list((axes * lengths).T[is_far]) or [errors * is_suspect]
+            # The less extreme they are, the more of the sound directions is mixed into them.
+            self.runaways = list((axes * lengths).T[is_far] * least / LARGEST_RELATIVE_ERROR) or [errors * is_suspect]
         return side is None
 
     def _resolve_weak(self, spectrum: Spectrum) -> bool:

@@ -12,9 +12,10 @@ from jaxest.errors import ModelError, listing
 from jaxest.estimation.verdict import Verdict
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.precision import jit
-from jaxest.numerics.trees import Array, Params, power_of_two, take, to_host
+from jaxest.numerics.trees import Array, Params, concatenate, take
 
 NOTICEABLE = 1e-3  # of a standard error
+BLOCK = 128  # points in one compiled call
 
 
 @dataclass(frozen=True)
@@ -117,8 +118,8 @@ def flat_values(likelihood: Likelihood, theta: Array) -> Array:
 
 
 def public_values_of_each(likelihood: Likelihood, thetas: np.ndarray) -> Params:
-    padded = np.resize(thetas, (power_of_two(max(len(thetas), 64)), thetas.shape[1]))
-    return take(to_host(_public_of_each(likelihood, padded)), slice(len(thetas)))
+    blocks = np.resize(thetas, (-(-len(thetas) // BLOCK), BLOCK, thetas.shape[1]))
+    return take(concatenate([_public_of_each(likelihood, block) for block in blocks]), slice(len(thetas)))
 
 
 _public = jit(public_values)

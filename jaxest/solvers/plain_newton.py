@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxest.numerics.linalg import cholesky, invert_lower
 from jaxest.numerics.trees import Array, pytree, select
-from jaxest.solvers.lane import Code, Lane, SteppedSolver, all_finite, first_code, fresh_lanes, rounding
+from jaxest.solvers.lane import Code, Lane, SteppedSolver, first_code, fresh_lanes, rounding
 
-CLOSE = 1e-3  # a gain from which the last step is taken unchecked, if the gains are falling quadratically
+CLOSE = 1e-5  # a gain from which the last step is taken unchecked, if the gains are falling quadratically
 
 
 class Memory(NamedTuple):
@@ -19,7 +19,7 @@ class Memory(NamedTuple):
 
 @pytree
 class PlainNewton(SteppedSolver):
-    """A lane stalls at its last good point if a step loses, or if the objective is not concave."""
+    """A step that loses is halved. A lane stalls at its last good point where the objective is not concave."""
 
     basis: Array
 
@@ -32,10 +32,13 @@ class PlainNewton(SteppedSolver):
         whiten = invert_lower(cholesky(information))
         slopes = whiten @ gradient
         gain, memory = 0.5 * slopes @ slopes, Memory(self.basis @ (slopes @ whiten), jnp.sum(whiten**2))
-        is_sound = all_finite(value, gain) & (value >= lane.value - rounding(value))
+        is_better = jnp.isfinite(value) & (value >= lane.value - rounding(value))
+        is_sound = is_better & jnp.isfinite(gain)
         # Each gain is a constant times the square of the one before, except on the way to infinity.
         is_quadratic = (gain < 0.01 * lane.gain) & (gain**3 <= tol * lane.gain**2) & (lane.code != int(Code.FRESH))
         is_done = (gain < CLOSE) & (is_quadratic | (gain < 1e-20))
         theta, value = select(is_done, (theta + memory.step, value + gain), (theta, value))
-        moved = select(is_sound, lane._replace(theta=theta, value=value, gain=gain, memory=memory), lane)
-        return moved._replace(code=first_code((~is_sound, Code.STALLED), (is_done, Code.CONVERGED)))
+        halved = lane._replace(memory=lane.memory._replace(step=lane.memory.step / 2))
+        moved = select(is_sound, lane._replace(theta=theta, value=value, gain=gain, memory=memory), halved)
+        is_stuck = ~is_sound & (is_better | (lane.code == int(Code.FRESH)))
+        return moved._replace(code=first_code((is_stuck, Code.STALLED), (is_sound & is_done, Code.CONVERGED)))

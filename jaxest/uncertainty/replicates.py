@@ -30,7 +30,7 @@ WIDEST, LARGEST_BLOCK = 128, 1024  # lanes
 SLOW_BLOCK = 32  # of replicates that take long enough for progress to be worth showing
 MOST_CELLS = 2**21  # lanes times rows
 NEWTON_STEPS, EM_STEPS = 25, 200
-LEFT_TO_GAIN = 1e-8
+LEFT_TO_GAIN = 1e-13
 MOST_INFLATED = 1e3  # times the fit's own variance, in any direction
 
 
