@@ -1,6 +1,7 @@
 """Regressions with their errors, side by side with scikit-learn, glum and statsmodels: same data, warm."""
 
 import argparse
+import warnings
 from collections.abc import Callable
 
 import jax
@@ -139,6 +140,7 @@ def main() -> None:
     parser.add_argument("--only", choices=list(tables), help="run one of the tables")
     parser.add_argument("--seed", type=int, default=0, help="for the data")
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", "'C' was deprecated")  # scikit-learn 1.9 has nothing in its place
     print_versions("scikit-learn", "glum", "statsmodels")
     for name in [args.only] if args.only else tables:
         heading, rows = tables[name]
