@@ -10,6 +10,7 @@ import numpy as np
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows
 from jaxest.estimation.linear_objective import LinearObjective
+from jaxest.estimation.numerical_em import NumericalEmObjective
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
 from jaxest.estimation.settings import MOST_ITERATIONS, Settings
 from jaxest.estimation.summarised import SummarisedObjective
@@ -30,9 +31,12 @@ WORTH_SUMMARISING = 8192  # rows
 
 def objective_of(likelihood: Likelihood, data: Dataset, capacity: int = 0) -> Objective:
     """The fastest kind that the likelihood has declared itself fit for."""
-    kind: type[Objective] = (
-        SummedObjective if likelihood.summed else LinearObjective if likelihood.linear else Objective
-    )
+    declared: list[tuple[bool, type[Objective]]] = [
+        (likelihood.summed, SummedObjective),
+        (likelihood.latent, NumericalEmObjective),
+        (likelihood.linear, LinearObjective),
+    ]
+    kind = next((kind for is_fit, kind in declared if is_fit), Objective)
     return kind(likelihood, data.to_rows(capacity=capacity), np.float64(data.n_obs))
 
 
@@ -63,7 +67,8 @@ class Race:
     @cached_property
     def whole(self) -> Objective:
         objective = objective_of(self.likelihood, self.data)
-        is_summable = self.likelihood.summed and not self.likelihood.latent and len(self.data) > WORTH_SUMMARISING
+        is_summable = self.likelihood.summed and not (self.likelihood.latent or self.likelihood.has_gaps)
+        is_summable &= len(self.data) > WORTH_SUMMARISING
         return SummarisedObjective.of(cast(SummedObjective, objective)) if is_summable else objective
 
     @property

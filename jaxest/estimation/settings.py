@@ -147,7 +147,7 @@ def _choose_solver(method: Any, likelihood: Likelihood) -> tuple[str, Solver]:
         return rough
     if method == "auto":
         is_small = size <= NEWTON_BY_DEFAULT and not likelihood.latent
-        method = "newton" if is_small else "em" if likelihood.summed else "lbfgs"
+        method = "newton" if is_small else "em" if likelihood.summed or likelihood.latent else "lbfgs"
     elif method.endswith("em") and not likelihood.latent:
         raise ModelError(f"method={method!r} needs a model with latent variables, such as jx.Mixture.")
     if method == "newton" and size > LARGEST_HESSIAN:

@@ -11,6 +11,7 @@ from jaxest.data.dataset import GLANCE, Dataset
 from jaxest.data.response import Response
 from jaxest.data.table import Table
 from jaxest.errors import DataError, listing
+from jaxest.families.incomplete import IncompleteLikelihood
 from jaxest.families.likelihood import FamilyLikelihood, SummedFamilyLikelihood
 from jaxest.families.reading import FamilyReading
 from jaxest.families.regression import RegressionLikelihood, regress, start_regression
@@ -57,7 +58,8 @@ def _bind_rows(reading: FamilyReading, request: Request, assemble: Assemble | No
             likelihood = RegressionLikelihood(space, family, center, regressors)
             start = partial(start_regression, family, likelihood)
         else:
-            likelihood = (SummedFamilyLikelihood if family.is_summed else FamilyLikelihood)(space, family, center)  # type: ignore[arg-type]
+            summed = IncompleteLikelihood if family.has_gaps else SummedFamilyLikelihood
+            likelihood = (summed if family.is_summed else FamilyLikelihood)(space, family, center)  # type: ignore[arg-type]
     with_prior = set(likelihood.space.with_prior) - set(regressors)  # a prior can keep a width from 0
     free = [slot for slot in likelihood.space.free if slot not in with_prior]
     if request.fitting and (family.can_collapse(free) or family.can_collapse_on(glance.columns, free)):

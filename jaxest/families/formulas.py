@@ -20,6 +20,7 @@ class Formulas(ABC):
     support_text: str = "finite"
     is_vector: bool = False
     is_discrete: bool = False
+    has_gaps: bool = False  # whether some of a response's cells may be NaN, and are integrated out
     has_one_peak: bool = False  # whether the likelihood has no lesser maxima, with one slot regressed or none
     has_point_mass: bool = False  # beside a density
     slot_axes: ClassVar[dict[str, int]] = {}  # the rank of each slot that is not a scalar

@@ -81,9 +81,9 @@ class MixtureLikelihood(SummedLikelihood):
         return self.family.draw({slot: value[label] for slot, value in self.components(params).items()}, key, row)
 
     def expected(self, params: Params, row: Any) -> Array:
-        return jnp.tensordot(
-            params["weights"], jax.vmap(self.family.expected, (0, None))(self.components(params), row), 1
-        )
+        """Given any cells of the response that the row holds."""
+        shares = jax.nn.softmax(self.log_joint(params, row)) if "y" in row else params["weights"]
+        return jnp.tensordot(shares, jax.vmap(self.family.expected, (0, None))(self.components(params), row), 1)
 
     def memberships(self, params: Params, chunk: Any, weights: Array = 1.0) -> tuple[Array, Array]:
         """Each row's log-likelihood, and the responsibilities times `weights` as (k, rows)."""

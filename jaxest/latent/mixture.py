@@ -11,6 +11,7 @@ from jaxest.errors import DataError, ModelError, whole_number
 from jaxest.families.binding import bind_family
 from jaxest.families.family import Family
 from jaxest.families.summed import SummedFamily
+from jaxest.latent.incomplete import IncompleteMixtureLikelihood
 from jaxest.latent.likelihood import MixtureLikelihood
 from jaxest.models.constraints import Simplex
 from jaxest.models.likelihood import Binding, Estimable, Request
@@ -93,7 +94,8 @@ class Mixture(Estimable):
         space = Space.of(parameters, fixed, use_priors, family.joint_prior)
         if space.n_listed().any() or any(prior.corner() for prior in space.priors.values()):
             raise ModelError("A mixture's components need smooth priors, which Choice and Laplace are not.")
-        return MixtureLikelihood(space, family, center, self.k, self.shared, self._is_exchangeable(space))
+        kind = IncompleteMixtureLikelihood if family.has_gaps else MixtureLikelihood
+        return kind(space, family, center, self.k, self.shared, self._is_exchangeable(space))
 
     def _is_exchangeable(self, space: Space) -> bool:
         """Whether no fixed value or prior tells the components apart."""

@@ -25,6 +25,8 @@ class Likelihood(ABC):
     summed: ClassVar[bool] = False  # declares the methods of `SummedLikelihood`
     linear: ClassVar[bool] = False  # declares those of `LinearLikelihood`
     latent: ClassVar[bool] = False  # declares those of `jaxest.latent.MixtureLikelihood`
+    has_gaps: ClassVar[bool] = False  # whether its statistics are expectations over missing cells
+    has_own_steps: ClassVar[bool] = False  # whether the user has written its E and M steps
     is_opaque: ClassVar[bool] = False  # whether its kinks, limits and rounding are unknown, and must be looked for
 
     @abstractmethod
