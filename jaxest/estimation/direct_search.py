@@ -9,10 +9,11 @@ from jaxest.estimation.creep import with_creep_as_runaway
 from jaxest.estimation.direct_starts import complete, each_listed, scatter, why_not_finite
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.kinks import solver_for_roughness
+from jaxest.estimation.own_search import OwnSearch
 from jaxest.estimation.poles import pole_at
 from jaxest.estimation.race import Race
 from jaxest.estimation.refine import refine
-from jaxest.estimation.settings import Settings
+from jaxest.estimation.settings import EM_METHODS, Settings
 from jaxest.estimation.verdict import Verdict
 from jaxest.numerics.trees import Params, power_of_two
 from jaxest.solvers.evaluate import values_at
@@ -31,14 +32,16 @@ def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tup
     """`declared` holds the starting values that are part of the model."""
     settings, space = race.settings, race.likelihood.space
     size = power_of_two(max(SMALLEST_SAMPLE, 64 * space.size, len(race.data) / 40))
-    if settings.may_subsample and not (race.likelihood.summed or space.n_listed().any()) and len(race.data) > 4 * size:
+    is_own_em = race.likelihood.has_own_steps and settings.method in EM_METHODS
+    needs_all_rows = race.likelihood.summed or space.n_listed().any() or (is_own_em and settings.inits)
+    if settings.may_subsample and not needs_all_rows and len(race.data) > 4 * size:
         race.move_to(size, settings.final_tol, 1)
     inits = [{**declared, **init} for init in settings.inits or [{}]]
     starts = np.array(
         [complete(race.objective, space.locate(init), guess, settings.method == "newton") for init in inits]
     )
     search = _Search(race, bool(declared))
-    lane, verdict = search.run(starts)
+    lane, verdict = search.by_own_steps(starts) if is_own_em else search.run(starts)
     if race.on_sample:
         lane, verdict = search.on_all_rows(lane, verdict)
     if not np.isfinite(verdict.value):
@@ -80,6 +83,14 @@ class _Search:
         )
         if is_poor and settings.restarts is None and not (verdict.reason == "cap" and settings.is_capped):
             lane, verdict = self._climb(self._scatter(starts[0], EXTRA_STARTS), ["scattered"] * EXTRA_STARTS, 1)
+        return lane, verdict
+
+    def by_own_steps(self, starts: np.ndarray) -> tuple[int, Verdict]:
+        own = OwnSearch(self.race, starts, self.has_declared_start)
+        if collapse := own.run():
+            return collapse
+        lane, verdict = self._finish(np.zeros(0, int), own.width)
+        own.check_maximum(verdict)
         return lane, verdict
 
     def on_all_rows(self, lane: int, verdict: Verdict) -> tuple[int, Verdict]:
@@ -158,6 +169,8 @@ class _Search:
         if self.settings.is_rough or self.settings.is_textbook:
             return False
         if found := solver_for_roughness(self.race.objective, theta, is_level):
+            if self.settings.method == "em":  # whose many starts would be slow to finish one by one
+                self.race.prune_beyond_noise(WIDEST)
             self.race.switch(*found)
         return found is not None
 

@@ -1,6 +1,7 @@
 """A fit's starts as a race: on a sample of the rows at first, with those that fall behind retired."""
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -12,6 +13,7 @@ from jaxest.data.rows import Rows
 from jaxest.estimation.linear_objective import LinearObjective
 from jaxest.estimation.numerical_em import NumericalEmObjective
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
+from jaxest.estimation.own_em import OwnEmObjective
 from jaxest.estimation.settings import MOST_ITERATIONS, Settings
 from jaxest.estimation.summarised import SummarisedObjective
 from jaxest.estimation.verdict import Verdict
@@ -35,6 +37,7 @@ def objective_of(likelihood: Likelihood, data: Dataset, capacity: int = 0) -> Ob
         (likelihood.summed, SummedObjective),
         (likelihood.latent, NumericalEmObjective),
         (likelihood.linear, LinearObjective),
+        (likelihood.has_own_steps, OwnEmObjective),
     ]
     kind = next((kind for is_fit, kind in declared if is_fit), Objective)
     return kind(likelihood, data.to_rows(capacity=capacity), np.float64(data.n_obs))
@@ -61,6 +64,7 @@ class Race:
         self.entries: list[Entry] = []
         self.sample = data
         self.certain = np.zeros(0, int)  # rows that every sample must include
+        self.spike_test: Callable[[np.ndarray], bool] | None = None  # for a model that cannot name its own spikes
         self._sample_objective: Objective | None = None
         self.report()
 
@@ -197,6 +201,8 @@ class Race:
 
     def is_spike(self, theta: np.ndarray) -> bool:
         """Only all the rows can show that a component is small, so on a sample nothing is one."""
+        if self.spike_test:
+            return self.spike_test(theta)
         if self.on_sample or not self.likelihood.latent:
             return False
         return bool(self.likelihood.spikes(self.likelihood.space.values_at(theta), self.data))

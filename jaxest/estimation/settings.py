@@ -9,7 +9,7 @@ import numpy as np
 from jaxest.errors import ModelError, whole_number
 from jaxest.estimation.kinks import declared_solver
 from jaxest.models.likelihood import Likelihood
-from jaxest.solvers.em import AcceleratedEm, PlainEm
+from jaxest.solvers.em import AcceleratedEm, CheckedEm, PlainEm
 from jaxest.solvers.first_order import FirstOrder, lbfgs
 from jaxest.solvers.lane import Solver
 from jaxest.solvers.nelder_mead import NelderMead
@@ -19,6 +19,7 @@ NEWTON_BY_DEFAULT = 256  # coordinates; beyond this, first-order steps are cheap
 LARGEST_HESSIAN = 3000  # coordinates
 MOST_ITERATIONS = 20_000
 MOST_RESTARTS = 10_000
+EM_METHODS = ("em", "plain_em")
 METHOD_NAMES = {
     "newton": "damped Newton",
     "lbfgs": "L-BFGS",
@@ -141,6 +142,10 @@ def _choose_solver(method: Any, likelihood: Likelihood) -> tuple[str, Solver]:
     names = ["auto", *SOLVERS]
     if not isinstance(method, str) or method not in names:
         raise ModelError(f"`method` must be one of {names} or an optax optimiser, but is {method!r}.")
+    if likelihood.has_own_steps and method in ("auto", *EM_METHODS):
+        if likelihood.space.n_listed().any():
+            raise ModelError("`m_step` cannot move a parameter that has a Choice prior. Use method='newton'.")
+        return ("plain_em", CheckedEm(PlainEm())) if method == "plain_em" else ("em", CheckedEm(AcceleratedEm()))
     if not likelihood.latent and likelihood.space.corners()[0].any() and size > LARGEST_HESSIAN:
         raise ModelError(f"A model with a Laplace prior takes up to {LARGEST_HESSIAN:,} parameters; this has {size:,}.")
     if method == "auto" and not likelihood.latent and (rough := declared_solver(likelihood)):
@@ -148,8 +153,9 @@ def _choose_solver(method: Any, likelihood: Likelihood) -> tuple[str, Solver]:
     if method == "auto":
         is_small = size <= NEWTON_BY_DEFAULT and not likelihood.latent
         method = "newton" if is_small else "em" if likelihood.summed or likelihood.latent else "lbfgs"
-    elif method.endswith("em") and not likelihood.latent:
-        raise ModelError(f"method={method!r} needs a model with latent variables, such as jx.Mixture.")
+    elif method.endswith("em") and not (likelihood.latent or (likelihood.has_gaps and method in EM_METHODS)):
+        others = ", missing cells, or a jx.Model with `e_step` and `m_step`" * (method in EM_METHODS)
+        raise ModelError(f"method={method!r} needs a model with latent variables, such as jx.Mixture{others}.")
     if method == "newton" and size > LARGEST_HESSIAN:
         raise ModelError(f"Newton's method takes up to {LARGEST_HESSIAN:,} parameters; this model has {size:,}.")
     return method, SOLVERS[method]()  # type: ignore[operator]

@@ -1,7 +1,7 @@
 """A model written by the user as a JAX log-likelihood."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ import numpy as np
 from jaxest.data.dataset import Dataset
 from jaxest.data.table import Table, quoted
 from jaxest.errors import ModelError
-from jaxest.models.custom_columns import Columns, CustomReading, Types, choose_types, numeric_columns
+from jaxest.models.custom_columns import Columns, CustomReading, EStepError, Types, choose_types, numeric_columns
+from jaxest.models.custom_steps import OwnSteps, refuse_narrow_floats
 from jaxest.models.likelihood import Binding, Estimable, Likelihood, Request
 from jaxest.models.parameters import Parameter
 from jaxest.models.space import Space
@@ -33,6 +34,10 @@ class Model(Estimable):
         `log_prior(p)` is a joint prior, added to those on single parameters.
     sample : callable, optional
         `sample(p, key, row)` draws a row's response. `Fit.sample` needs it.
+    e_step, m_step : callable, optional
+        `e_step(p, row)` returns a pytree of expected statistics, which are summed over the rows.
+        `m_step(stats, p)` returns a dict of new parameters; those that it leaves out stay. With both, the model
+        is fitted by EM, and the steps are checked against `loglik`.
 
     Examples
     --------
@@ -49,9 +54,15 @@ class Model(Estimable):
         params: Mapping[str, Parameter],
         log_prior: Callable[..., Array] | None = None,
         sample: Callable[..., Array] | None = None,
+        e_step: Callable[..., Any] | None = None,
+        m_step: Callable[..., Params] | None = None,
     ) -> None:
-        if not callable(loglik) or not all(f is None or callable(f) for f in (log_prior, sample)):
-            raise ModelError("`loglik`, `log_prior` and `sample` must be functions, as in loglik(p, row).")
+        if not callable(loglik) or not all(f is None or callable(f) for f in (log_prior, sample, e_step, m_step)):
+            raise ModelError(
+                "`loglik`, `log_prior`, `sample`, `e_step` and `m_step` must be functions, as in loglik(p, row)."
+            )
+        if (e_step is None) != (m_step is None):
+            raise ModelError("EM needs both `e_step(p, row)` and `m_step(stats, p)`, but only one was given.")
         if not isinstance(params, Mapping) or not params:
             raise ModelError("`params` must be a dict of at least one parameter, as in {'mu': jx.real()}.")
         for name, parameter in params.items():
@@ -61,6 +72,7 @@ class Model(Estimable):
                     "jx.real(3) or jx.positive(init=1.0)."
                 )
         self.loglik, self.params, self.log_prior, self.sample = loglik, dict(params), log_prior, sample
+        self.e_step, self.m_step = e_step, m_step
         self._spaces = {use_priors: Space.of(self.params, {}, use_priors) for use_priors in (False, True)}
         self.init = {name: p.init for name, p in params.items() if p.init is not None}
 
@@ -76,10 +88,10 @@ class Model(Estimable):
         types: Types = dict.fromkeys(columns, np.float64)
         try:
             try:
-                loglik, sample, used = self._trace(columns, types)
+                loglik, sample, e_step, used = self._trace(columns, types)
             except (TypeError, IndexError):
-                types = choose_types(columns, lambda types: self._trace(columns, types)[2])
-                loglik, sample, used = self._trace(columns, types)
+                types = choose_types(columns, lambda types: self._trace(columns, types).used)
+                loglik, sample, e_step, used = self._trace(columns, types)
             prior = trace(self.log_prior, self._shapes) if self.log_prior and request.use_priors else None
         except KeyError as error:
             (name,) = error.args
@@ -94,7 +106,10 @@ class Model(Estimable):
         )
         if prior:
             _check_one_number(prior, "`log_prior`", "Sum over the parameters' entries.")
-        likelihood = CustomLikelihood(self._spaces[request.use_priors], loglik, prior, sample, loglik.values_computed())
+        parts = self._spaces[request.use_priors], loglik, prior, sample, loglik.values_computed()
+        likelihood = CustomLikelihood(*parts)
+        if e_step and self.m_step:
+            likelihood = OwnEmLikelihood(*parts, OwnSteps.of(e_step, self.m_step, self._shapes))
         undrawn = [name for name, is_read in zip(used, sample.reads() if sample else (), strict=False) if not is_read]
         reading = CustomReading({name: (columns[name].shape[1:], types[name]) for name in used}, undrawn)
         return Binding(likelihood, Dataset(reading.rows(table)[0], request.counts).keep(), reading)
@@ -103,8 +118,7 @@ class Model(Estimable):
     def _shapes(self) -> Params:
         return {name: jax.ShapeDtypeStruct(p.constraint.shape, np.float64) for name, p in self.params.items()}
 
-    def _trace(self, columns: Columns, types: Types) -> tuple[Traced, Traced | None, list[Any]]:
-        """The log-likelihood and sampler, as functions of the columns that they read, and those columns' names."""
+    def _trace(self, columns: Columns, types: Types) -> "_Traces":
         blank: Columns = {name: np.zeros(values.shape[1:], types[name]) for name, values in columns.items()}
 
         def on_columns(function: Callable[..., Array], used: list[Any], *inputs: Any) -> Traced:
@@ -114,15 +128,28 @@ class Model(Estimable):
 
             return trace(call, [blank[name] for name in used], self._shapes, *inputs)
 
-        def both(used: list[Any]) -> tuple[Traced, Traced | None]:
-            key = np.zeros(2, np.uint32)
-            return on_columns(self.loglik, used), on_columns(self.sample, used, key) if self.sample else None
+        def each(used: list[Any]) -> _Traces:
+            loglik = on_columns(self.loglik, used)
+            sample = on_columns(self.sample, used, np.zeros(2, np.uint32)) if self.sample else None
+            try:
+                return _Traces(loglik, sample, on_columns(self.e_step, used) if self.e_step else None, used)
+            except (TypeError, IndexError) as error:
+                raise EStepError(error) from error
 
         names = list(columns)
-        traces = both(names)
-        reads = np.any([traced.reads()[: len(names)] for traced in traces if traced], axis=0)
+        traces = each(names)
+        reads = np.any([traced.reads()[: len(names)] for traced in traces[:-1] if traced], axis=0)
         used = [name for name, is_read in zip(names, reads, strict=True) if is_read] or names[:1]
-        return *(traces if used == names else both(used)), used
+        return traces if used == names else each(used)
+
+
+class _Traces(NamedTuple):
+    """The user's functions of a row, as functions of the columns in `used`."""
+
+    loglik: Traced
+    sample: Traced | None
+    e_step: Traced | None
+    used: list[Any]
 
 
 @pytree
@@ -161,15 +188,21 @@ class CustomLikelihood(Likelihood):
         raise ModelError("A jx.Model does not say what its response's mean is. Compute it from `fit.params`.")
 
 
+@pytree
+class OwnEmLikelihood(CustomLikelihood):
+    steps: OwnSteps
+    has_own_steps = True
+
+    @property
+    def takes_lanes(self) -> bool:
+        return super().takes_lanes and not self.steps.calls_lapack()
+
+
 def _check_one_number(traced: Traced, label: str, remedy: str) -> None:
     result = traced.result
     if getattr(result, "size", None) != 1:
         came = f"has shape {result.shape}" if hasattr(result, "shape") else f"is a {type(result).__name__}"
         raise ModelError(f"{label} {came}, but must be one number. {remedy}")
-    if narrow := traced.narrow_float():
-        raise ModelError(
-            f"{label} computes in {narrow}, which keeps too few digits to find a maximum. Remove casts "
-            "to it, and import jaxest before making any JAX array."
-        )
+    refuse_narrow_floats(traced, label)
     if not jnp.issubdtype(result.dtype, jnp.floating):
         raise ModelError(f"{label} has type {result.dtype}, but must be a real number.")

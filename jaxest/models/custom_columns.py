@@ -15,6 +15,10 @@ Columns = dict[Any, np.ndarray]  # a lone array is named None
 Types = dict[Any, type]
 
 
+class EStepError(TypeError):
+    """It was `e_step`, and not `loglik`, that could not be traced."""
+
+
 def numeric_columns(table: Table) -> tuple[Columns, dict[Hashable, DataError]]:
     """The numeric columns, and why each of the others is not."""
     if table.columns is None:
@@ -111,7 +115,8 @@ def _traces(names_read: Callable[[Types], list[Any]], types: Types) -> bool:
 
 def _why_untraceable(types: Types, error: Exception) -> str:
     row = "an array, since the data have no column names" if None in types else f"a dict of {quoted(types)}"
-    text = f"loglik(p, row) failed on one row, which is {row}: {str(error).splitlines()[0]}\n"
+    function = "e_step" if isinstance(error, EStepError) else "loglik"
+    text = f"{function}(p, row) failed on one row, which is {row}: {str(error).splitlines()[0]}\n"
     if "index" in str(error).lower() and None not in types:
         floats = [name for name, kind in types.items() if kind is np.float64]
         return f"{text}An index must hold whole numbers with no gaps; these columns do not: {quoted(floats)}."

@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.numerics.trees import Array, pytree, select
-from jaxest.solvers.lane import Code, Lane, SteppedSolver, all_finite, first_code, fresh_lanes
+from jaxest.solvers.lane import Code, Lane, SteppedSolver, all_finite, first_code, fresh_lanes, rounding
 
 PAIRS = 8
 FIRST_RADIUS = 0.1
+LEAST_FALL = 1e-6  # in the objective; an M step's own rounding may cost less
 PLAIN_STEPS = 3  # early steps are too far from quadratic to learn curvature from
 
 
@@ -28,12 +29,14 @@ class EmStep(NamedTuple):
     rounding: Array  # in `value`
     collapsed: Array
     imprecise: Array
+    beyond_care: Array = False  # whether it is known that careful arithmetic would fail too
 
 
 def _verdict_on(found: EmStep, objective: Any) -> tuple[Array, Array]:
     """Whether EM can go on from here, and whether it can only with careful arithmetic."""
     is_sound = all_finite(found.value, found.gradient, found.move) & ~found.collapsed
-    return is_sound & ~found.imprecise, (found.imprecise | ~is_sound) & (not objective.is_careful)
+    care_may_help = jnp.logical_not(objective.is_careful | found.beyond_care)
+    return is_sound & ~found.imprecise, (found.imprecise | ~is_sound) & care_may_help
 
 
 class PlainMemory(NamedTuple):
@@ -125,6 +128,22 @@ class AcceleratedEm(SteppedSolver):
             jnp.where(accept, 0, old.failures + 1),
         )
         return lane._replace(theta=theta, value=value, gain=gain, code=code, memory=memory)
+
+
+@pytree
+class CheckedEm(SteppedSolver):
+    """For steps that may be wrong. A lane stalls where its step would lead down, with minus the fall as its `gain`."""
+
+    solver: SteppedSolver
+
+    def init(self, objective: Any, thetas: np.ndarray) -> Lane:
+        return self.solver.init(objective, thetas)
+
+    def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
+        after = self.solver.step(objective, lane, tol)
+        rise = after.value - lane.value
+        has_fallen = (lane.code != int(Code.FRESH)) & (-rise > LEAST_FALL + 16 * rounding(lane.value))
+        return select(has_fallen, lane._replace(gain=rise, code=np.int64(Code.STALLED)), after)
 
 
 def _two_loop(pairs: Array, gradient: Array, move: Array) -> Array:
