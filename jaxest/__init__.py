@@ -21,6 +21,7 @@ from jaxest.families.gev import GEV
 from jaxest.families.gpd import GPD
 from jaxest.families.half_cauchy import HalfCauchy
 from jaxest.families.half_normal import HalfNormal
+from jaxest.families.independent import Independent
 from jaxest.families.inverse_gamma import InverseGamma
 from jaxest.families.inverse_wishart import InverseWishart
 from jaxest.families.joint_priors import NormalInverseGamma, NormalInverseWishart
@@ -73,6 +74,7 @@ __all__ = [
     "Gamma",
     "HalfCauchy",
     "HalfNormal",
+    "Independent",
     "InverseGamma",
     "InverseWishart",
     "Laplace",

@@ -51,7 +51,8 @@ def with_derivatives(function):
 def test_every_family_has_a_case():
     exported = {name for name in jx.__all__ if isinstance(c := getattr(jx, name), type) and issubclass(c, Family)}
     # A censored family draws uncensored values, so the contract does not fit it. It is in `test_wrappers`.
-    assert exported - set(CASES) == {"Censored"}
+    # Independent is no distribution until it has seen a table. It is in `test_latent_classes`.
+    assert exported - set(CASES) == {"Censored", "Independent"}
 
 
 @each_case()

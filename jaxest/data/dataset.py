@@ -51,9 +51,11 @@ class Dataset:
         return take(self.columns, np.searchsorted(ends, (np.arange(n) + 0.5) % ends[-1]))
 
     def merge_repeats(self) -> "Dataset":
-        """Each distinct row once, with its total count. The columns must be one-dimensional."""
+        """Each distinct row once, with its total count."""
         keys, structure = jax.tree.flatten(self.columns)
-        if len(keys) == 1 and _are_positions(keys[0]):  # counting is quicker than sorting
+        if any(key.ndim > 1 for key in keys):
+            keys = [_row_numbers(keys)]
+        elif len(keys) == 1 and _are_positions(keys[0]):  # counting is quicker than sorting
             totals = np.bincount(keys[0].astype(np.intp, copy=False), self.counts)
             seen = np.flatnonzero(totals)
             return Dataset(jax.tree.unflatten(structure, [seen.astype(keys[0].dtype)]), totals[seen].astype(float))
@@ -101,3 +103,16 @@ class Dataset:
 def _are_positions(values: np.ndarray) -> bool:
     is_within = values.min() >= 0 and values.max() < len(values)
     return bool(is_within and (values.dtype.kind != "f" or (values == np.floor(values)).all()))
+
+
+def _row_numbers(columns: list[np.ndarray]) -> np.ndarray:
+    """Equal for equal rows, with NaN as a value like any other."""
+    import pandas as pd
+
+    numbers, most = np.zeros(len(columns[0]), np.int64), 1
+    for cells in (cells for column in columns for cells in column.reshape(len(column), -1).T):
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        if most * len(distinct) >= 2**63:
+            numbers, most = pd.factorize(numbers)[0], len(numbers)
+        numbers, most = numbers * len(distinct) + codes, most * len(distinct)
+    return numbers

@@ -33,6 +33,15 @@ class Table:
             raise DataError(f"There is no column {name!r}. The columns are {quoted(self.columns)}.")
         return _decoded(self.columns[name])
 
+    def by_column(self) -> "Table":
+        """The same data with named columns. Those of an array are 0, 1, 2 and so on."""
+        if self.columns is not None:
+            return self
+        cells = cells_of(self.array)
+        if cells.ndim > 2 or cells.size == 0:
+            raise DataError(f"The data have shape {cells.shape}; expected (rows, columns).")
+        return Table({0: cells} if cells.ndim == 1 else dict(enumerate(np.ascontiguousarray(cells.T))))
+
     def numbers(self, name: Hashable) -> np.ndarray:
         """A column that holds one number in each row."""
         values = numeric(self.column(name), f"Column {name!r}")

@@ -53,7 +53,9 @@ class Scalars:
 
     def described(self, names: list[str]) -> list[str]:
         labels = dict(zip(self.names, self.labels, strict=True)) if names else {}
-        return [name if labels[name] == name else f"{name} ({labels[name].split('[', 1)[1][:-1]})" for name in names]
+        return [
+            name if labels[name] == name else f"{name} ({labels[name][name.rindex('[') + 1 : -1]})" for name in names
+        ]
 
     def find(self, name: str) -> int:
         """A scalar's position, from its name or its label."""

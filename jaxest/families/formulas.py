@@ -27,7 +27,7 @@ class Formulas(ABC):
     kinked_slots: tuple[str, ...] = ()  # those in which the log-density has a corner
     location_slot: str | None = None  # one that only shifts the response, so that least squares can start it
     has_own_intercept: tuple[str, ...] = ()  # slots whose regression has no intercept, since other slots act as one
-    is_summed: ClassVar[bool] = False  # declares the methods of `SummedFamily`
+    is_summed: bool = False  # declares the methods of `SummedFamily`
 
     @abstractmethod
     def constraints(self, center: np.ndarray, unit: np.ndarray) -> dict[str, Constraint]:
@@ -94,6 +94,10 @@ class Formulas(ABC):
     def has_moving_support(self) -> bool:
         """Whether the slots decide which values are possible."""
         return bool(self.end_points(0.0, 1.0))
+
+    def has_repeats(self, data: Dataset) -> bool:
+        """Whether the rows repeat enough to be worth merging."""
+        return self.is_discrete and data.columns["y"].size == len(data) and len(data.columns) == 1
 
     def is_censored(self, rows: Params) -> Array:
         """On the host."""

@@ -26,6 +26,11 @@ class Reader:
     def of(cls, family: "Family", table: Table, named: Sequence[str]) -> "Reader":
         return cls(family, Response.choose(table, family.y, [*named, *family.columns.values()]))
 
+    @property
+    def axes(self) -> dict[str, list[list[Any] | None]]:
+        """For some slots, labels for their entries."""
+        return {"probs": [self.levels]} if self.levels and "probs" in self.family.slots else {}
+
     def __call__(self, table: Table) -> tuple[Params, np.ndarray | None]:
         """The rows, and which of them have a response (None if all do)."""
         y = self.values(table)

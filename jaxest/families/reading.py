@@ -57,9 +57,10 @@ class FamilyReading(Reading):
     @property
     def axes(self) -> dict[str, list[list[Any] | None]]:
         terms, levels = self.terms, self.levels
-        axes: dict[str, list[list[Any] | None]] = {slot: [names] for slot, names in terms.items()}
-        if levels and "probs" in self.reader.family.slots:
-            axes["probs"] = [levels[1:], terms["probs"]] if "probs" in terms else [levels]
+        axes = self.reader.axes
+        axes |= {slot: [names] for slot, names in terms.items()}
+        if levels and "probs" in terms:
+            axes["probs"] = [levels[1:], terms["probs"]]
         return axes
 
     def training_rows(self, table: Table, counts: np.ndarray | None) -> Dataset:

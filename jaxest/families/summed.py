@@ -43,6 +43,14 @@ class SummedFamily(Family):
 
     # What a family may redefine.
 
+    @property
+    def has_origin(self) -> bool:
+        """Whether a component's parameters give it an origin of its own."""
+        return self.origin_slot is not None
+
+    def origin_of(self, params: Params) -> Array:
+        return params[str(self.origin_slot)]
+
     def n_statistics(self, d: int) -> int:
         return 3
 

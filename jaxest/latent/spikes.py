@@ -8,6 +8,7 @@ maximum found is one of these.
 import numpy as np
 
 from jaxest.data.dataset import Dataset
+from jaxest.families.independent_summed import SummedItems
 from jaxest.families.summed import SummedFamily
 from jaxest.numerics.trees import Params
 
@@ -22,6 +23,8 @@ def well_populated(d: int) -> float:
 
 
 def find_spikes(family: SummedFamily, components: list[Params], sizes: np.ndarray, data: Dataset) -> list[int]:
+    if isinstance(family, SummedItems):
+        return _spikes_in_items(family, components, sizes, data)
     d = data.columns["y"][0].size
     spikes = np.flatnonzero(sizes < family.fewest_rows(d)).tolist()
     doubtful = np.flatnonzero(sizes < well_populated(d))
@@ -36,6 +39,17 @@ def find_spikes(family: SummedFamily, components: list[Params], sizes: np.ndarra
         for j in doubtful
         if _thinness(spreads[j], overall) < BESIDE_THE_DATA and _thinness(spreads[j], within) < BESIDE_THE_COMPONENTS
     ]
+
+
+def _spikes_in_items(family: SummedItems, components: list[Params], sizes: np.ndarray, data: Dataset) -> list[int]:
+    """Each item is judged alone, by its share of the rows. A width that the components share cannot narrow in one."""
+    spikes: set[int] = set()
+    for item in family.narrowing():
+        own, answered = [item.own(component) for component in components], item.answered(data)
+        own_slots = [slot for slot in own[0] if any(np.any(c[slot] != own[0][slot]) for c in own)]
+        if len(answered) and item.family.can_collapse(own_slots):
+            spikes.update(find_spikes(item.family, own, sizes * answered.n_obs / data.n_obs, answered))
+    return sorted(spikes)
 
 
 def _thinness(spread: np.ndarray, reference: np.ndarray) -> float:

@@ -1,0 +1,120 @@
+"""Independent items that all have sufficient statistics.
+
+After the row's own 1, each item has a block of its family's statistics, which is 0 where the answer
+is missing. So each item keeps its own count, and a missing answer is a factor of 1.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxest.data.rows import rows_last
+from jaxest.families.binomial import Binomial
+from jaxest.families.categorical import Counted
+from jaxest.families.independent_groups import Group, alike, qualified
+from jaxest.families.independent_items import Items
+from jaxest.families.summed import Settle, SummedFamily
+from jaxest.numerics.trees import Array, Params
+
+UNANSWERED = 1e-12  # a share of a component's rows
+
+
+class SummedItems(Items, SummedFamily):
+    @property
+    def has_origin(self) -> bool:
+        return any(group.family.has_origin for group in self.groups)
+
+    def origin_of(self, params: Params) -> Array:
+        origins = [g.family.origin_of(g.stacked(params)) if g.family.has_origin else g.center for g in self.groups]
+        return jnp.concatenate([origin.ravel() for origin in origins])
+
+    def n_statistics(self, d: int) -> int:
+        return 1 + sum(len(group.names) * _block_length(group) for group in self.groups)
+
+    def statistics(self, rows: Params, origin: Array) -> Array:
+        def of_item(family: SummedFamily, answers: Params, origin: Array) -> Array:
+            return family.statistics(answers, origin)[_first_kept(family) :]
+
+        n, rows = rows["y"].shape[-1], rows_last(rows)
+        blocks = [group.over_answers(of_item, rows, own).reshape(-1, n) for group, own in self._with(origin)]
+        return jnp.concatenate([jnp.ones((1, n)), *blocks])
+
+    def natural(self, params: Params, origin: Array) -> Array:
+        def of_item(family: SummedFamily, slots: Params, origin: Array) -> Array:
+            return family.natural(slots, origin)[_first_kept(family) :]
+
+        blocks = [jax.vmap(of_item)(g.family, g.stacked(params), own).ravel() for g, own in self._with(origin)]
+        return jnp.concatenate([jnp.zeros(1), *blocks])
+
+    def log_base(self, rows: Params) -> Array:
+        return sum(g.over_answers(lambda f, own: f.log_base(own), rows_last(rows)).sum(axis=0) for g in self.groups)
+
+    def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
+        raise NotImplementedError("Each item is settled by its own count, in `estimate_components`.")
+
+    def estimate_components(self, held: Params, statistics: Array, origins: Array, shared: Collection[str]) -> Params:
+        estimates: Params = {}
+        start = 1
+        for group, own_origins in self._with(origins):
+            n_items, length = len(group.names), _block_length(group)
+            blocks = statistics[:, start : start + n_items * length].reshape(-1, n_items, length)
+            blocks, start = _with_counts(group, blocks, statistics[:, 0]), start + n_items * length
+            for index in alike((group.slots_in(held, i), group.slots_in(shared, i)) for i in range(n_items)):
+                at = np.array(index) if len(index) < n_items else slice(None)
+                estimates |= _estimates(group.part(index), held, blocks[:, at], own_origins[:, at], shared)
+        return estimates
+
+    def rough_slots(self, shared: Collection[str]) -> Collection[str]:
+        return {
+            qualified(name, slot)
+            for group in self.groups
+            for i, name in enumerate(group.names)
+            for slot in group.family.rough_slots(group.slots_in(shared, i))
+        }
+
+    def collapsed(self, params: Params) -> Array:
+        def of_item(family: SummedFamily, slots: Params) -> Array:
+            return jnp.asarray(family.collapsed(slots))
+
+        return jnp.any(jnp.concatenate([jax.vmap(of_item)(g.family, g.stacked(params)) for g in self.groups]))
+
+    def spread(self, params: Params) -> np.ndarray:
+        """Of the items that can narrow."""
+        return np.diag(np.hstack([np.diag(i.family.spread(i.own(params))) for i in self.narrowing()]))
+
+    def narrowing(self) -> list[Any]:
+        """The items whose width is estimated."""
+        return [i for i in self.items if i.family.can_collapse([s for s in i.family.slots if s not in i.family.fixed])]
+
+    def _with(self, origins: Array) -> list[tuple[Group, Array]]:
+        """Each group with its items' part of the last axis."""
+        parts = jnp.split(origins, np.cumsum([group.center.size for group in self.groups])[:-1], axis=-1)
+        return [(g, p.reshape(*p.shape[:-1], *g.center.shape)) for g, p in zip(self.groups, parts, strict=True)]
+
+
+def _first_kept(family: SummedFamily) -> int:
+    """Tallies of outcomes add up to a count, so theirs would only widen the matrix products."""
+    return int(isinstance(family, Counted | Binomial))
+
+
+def _block_length(group: Group) -> int:
+    return group.family.n_statistics(group.center[0].size) - _first_kept(group.family)
+
+
+def _with_counts(group: Group, blocks: Array, sizes: Array) -> Array:
+    """The items' own statistics, as (components, items, features)."""
+    if _first_kept(group.family):
+        blocks = jnp.concatenate([blocks.sum(axis=-1, keepdims=True), blocks], axis=-1)
+    # Any estimate suits a component that never answers an item, so it gets that of all the rows.
+    is_unanswered = blocks[..., :1] < UNANSWERED * sizes[:, None, None]
+    return jnp.where(is_unanswered, UNANSWERED * blocks.sum(axis=0), blocks)
+
+
+def _estimates(group: Group, held: Params, blocks: Array, origins: Array, shared: Collection[str]) -> Params:
+    def of_item(family: SummedFamily, held: Params, statistics: Array, origins: Array) -> Params:
+        return family.estimate_components(held, statistics, origins, group.slots_in(shared, 0))
+
+    return group.unstacked(jax.vmap(of_item, (0, 0, 1, 1))(group.family, group.stacked(held), blocks, origins))
