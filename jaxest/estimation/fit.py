@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -19,7 +19,8 @@ from jaxest.estimation.scalars import Scalars
 from jaxest.estimation.standard_errors import StandardErrors
 from jaxest.estimation.summary import summarise
 from jaxest.estimation.verdict import CONVERGED
-from jaxest.latent.likelihood import MixtureLikelihood, responsibilities
+from jaxest.latent.incomplete import for_new_rows
+from jaxest.latent.likelihood import responsibilities
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import jit, require_x64
 from jaxest.numerics.trees import Array, Params
@@ -155,20 +156,24 @@ class Fit:
 
     def log_prob(self, data: Any) -> np.ndarray:
         """Each row's log-likelihood at the estimates; 0 where the response is missing."""
-        return self._by_row(data, partial(row_logliks, self._likelihood, self.params), 0.0)
+        return self._by_row(data, row_logliks, 0.0)
 
     def predict(self, data: Any) -> np.ndarray:
-        """Each row's expected response, or its probability of each level; NaN where a covariate is missing."""
+        """Each row's expected response, or its probability of each level; NaN where a covariate is missing.
+
+        A `MultivariateNormal`, or a mixture of them, keeps a row's observed cells and gives the others their
+        conditional means.
+        """
         require_x64()
-        rows = to_rows(self._reading.covariates(Table(data)), None)
-        return unpadded(_expected(self._likelihood, self.params, rows), rows)
+        columns = self._reading.covariates(Table(data))
+        likelihood, rows = for_new_rows(self._likelihood, columns, even_if_whole=True), to_rows(columns, None)
+        return unpadded(_expected(likelihood, self.params, rows), rows)
 
     def responsibilities(self, data: Any) -> np.ndarray:
         """Each row's probability of each component, as (rows, k); the weights where the response is missing."""
         if not self._likelihood.latent:
             raise ModelError(f"{self.model} has no components. Responsibilities need a jx.Mixture.")
-        mixture = cast(MixtureLikelihood, self._likelihood)
-        return self._by_row(data, partial(responsibilities, mixture, self.params), self.params["weights"])
+        return self._by_row(data, responsibilities, self.params["weights"])
 
     def classify(self, data: Any) -> np.ndarray:
         """Each row's likeliest component."""
@@ -208,10 +213,10 @@ class Fit:
         flat = {label: self._scalars.flatten(values, names) for label, values in columns.items()}
         return pd.DataFrame(flat, index=self._scalars.names_of(names, labelled=True))
 
-    def _by_row(self, data: Any, function: Callable[[Rows], np.ndarray], if_missing: Any) -> np.ndarray:
+    def _by_row(self, data: Any, function: Callable[[Any, Params, Rows], np.ndarray], if_missing: Any) -> np.ndarray:
         require_x64()
         columns, present = self._reading.rows(Table(data))
-        values = function(to_rows(columns, None))
+        values = function(for_new_rows(self._likelihood, columns), self.params, to_rows(columns, None))
         if present is not None:
             values[~present] = if_missing
         return values

@@ -179,7 +179,7 @@ class SummedObjective(Objective):
         def of_chunk(chunk: Any, weights: Array) -> Any:
             return *model.e_step(params, chunk, weights), model.statistics_variance(params, chunk, weights)
 
-        width = model.width(self.lanes) + self.lanes * len(theta) * model.latent
+        width = model.width(self.lanes) + self.lanes * len(theta) * (model.latent or model.has_gaps)
         loglik, statistics, variance = total(of_chunk, self.rows, width)
         expected = Expected(model, statistics, model.origins(params))
         gradient, complete, jacobian = expected.curvature(theta, basis)

@@ -1,13 +1,21 @@
 """The multivariate normal distribution."""
 
-from typing import Any, ClassVar
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.data.dataset import GLANCE, Dataset
+from jaxest.data.table import Table
 from jaxest.errors import ModelError
+from jaxest.families.gap_reader import GapReader
+from jaxest.families.gaps import Completed, Gaps, complete_diagonal
 from jaxest.families.gaussian import Gaussian, is_point, rounding_floor
+from jaxest.families.reader import Reader
 from jaxest.families.summed import Settle
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.models.covariance import CovarianceRoot, DiagonalRoot
@@ -19,7 +27,7 @@ STRUCTURES = ("full", "diag", "spherical")
 
 
 class MultivariateNormal(Gaussian):
-    """The normal distribution of a vector.
+    """The normal distribution of a vector. Missing cells are integrated out.
 
     Parameters
     ----------
@@ -63,6 +71,8 @@ class MultivariateNormal(Gaussian):
         return {"loc": Bounded((d,), center=center, unit=unit), "cov": root}
 
     def log_density(self, params: Params, row: Params) -> Array:
+        if self.has_gaps:
+            return self.complete(params, row["y"][None]).log_density[0]
         root, offset = params["cov"], row["y"] - params["loc"]
         z = jnp.einsum("...ij,...j->...i", invert_lower(root), offset) if self.is_full else offset / root
         log_sds = jnp.log(self._conditional_sds(root)) + LOG_ROOT_TWO_PI
@@ -74,6 +84,13 @@ class MultivariateNormal(Gaussian):
         z = jax.random.normal(key, shape)
         return loc + (jnp.einsum("...ij,...j->...i", root, z) if self.is_full else root * z)
 
+    def expected(self, params: Params, row: Params) -> Array:
+        """Given any cells of the response that the row holds."""
+        if not (self.has_gaps and "y" in row):
+            return params["loc"]
+        means = params["loc"] + self.complete(params, row["y"][None]).offsets[:, 0]
+        return jnp.where(jnp.isnan(row["y"]), means, row["y"])
+
     def n_statistics(self, d: int) -> int:
         return 1 + d + {"full": d * (d + 1) // 2, "diag": d, "spherical": 1}[str(self.option)]
 
@@ -82,14 +99,21 @@ class MultivariateNormal(Gaussian):
         if self.is_full:
             i, j = _pairs(len(origin))
             return z[i] * z[j]
-        squares = z[1:] ** 2
-        return jnp.concatenate([z, squares if self.option == "diag" else squares.sum(axis=0, keepdims=True)])
+        return jnp.concatenate([z, self._pooled(z[1:] ** 2)])
 
     def summed_statistics(self, rows: Params, origin: Array, weights: Array) -> Array:
-        if not self.is_full:
-            return super().summed_statistics(rows, origin, weights)
-        z = _with_ones(rows["y"] - origin[:, None])
-        return ((z * weights) @ z.T)[_pairs(len(origin))]
+        offsets = rows["y"] - origin[:, None]
+        if not self.has_gaps:
+            return self._sums(offsets, weights)
+        # Only starts come here. Their missing cells are at the origin, and as spread out as the column is.
+        rough = complete_diagonal(self.gaps.unit, offsets)
+        return self._sums(rough.offsets, weights) + self.scatter_statistics(jnp.diag(rough.hidden @ weights))
+
+    def scatter_statistics(self, scatter: Array) -> Array:
+        """What a matrix of squares and products, with any further axes, adds to the statistics."""
+        d = len(scatter)
+        squares = scatter[np.tril_indices(d) if self.is_full else np.diag_indices(d)]
+        return jnp.concatenate([jnp.zeros((d + 1, *scatter.shape[2:])), self._pooled(squares)])
 
     def natural(self, params: Params, origin: Array) -> Array:
         root, offset = params["cov"], params["loc"] - origin
@@ -137,6 +161,91 @@ class MultivariateNormal(Gaussian):
         from scipy import stats
 
         return stats.multivariate_normal(np.broadcast_to(params["loc"], params["cov"].shape[-1]), params["cov"])
+
+    # Missing cells
+
+    @property
+    def has_gaps(self) -> bool:  # type: ignore[override]
+        return "gaps" in self.constants
+
+    @property
+    def gaps(self) -> Gaps:
+        return self.constants["gaps"]
+
+    def reader(self, table: Table, named: Sequence[Any]) -> Reader:
+        return GapReader.of(self, table, named)
+
+    def for_gaps(self, y: np.ndarray) -> Self:
+        """A copy that integrates out the patterns of missing cells in these rows."""
+        d, ready = y.shape[1], copy.copy(self)
+        gaps = Gaps.of(np.isnan(y), *self._observed_scale(y, np.zeros(d), np.ones(d)), self.is_full)
+        ready.constants = {"gaps": gaps}
+        return ready
+
+    def features(self, rows: Params) -> Array:
+        y = rows["y"]
+        return y.__array_namespace__().where(y != y, self.gaps.center, y) if self.has_gaps else y
+
+    def location_and_scale(self, glance: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        if not self.has_gaps:
+            return super().location_and_scale(glance)
+        return self._observed_scale(glance.columns["y"], self.gaps.center, self.gaps.unit)
+
+    def rows_to_span(self, data: Dataset) -> Dataset | None:
+        return replace(data, columns={"y": self.features(data.columns)}) if self.has_gaps else data
+
+    def as_observed(self, drawn: np.ndarray, rows: Params) -> Params:
+        return {"y": np.where(np.isnan(rows["y"]), np.nan, drawn) if self.has_gaps else drawn}
+
+    def complete(self, params: Params, y: Array) -> Completed:
+        """`y` is (rows, d)."""
+        return (self.gaps.complete if self.is_full else complete_diagonal)(params["cov"], (y - params["loc"]).T)
+
+    def expected_sums(self, rows: Completed, weights: Array) -> Array:
+        """The summed statistics, about `loc`, given the observed cells."""
+        if not self.is_full:
+            return self._independent_means(rows) @ weights
+        d = len(rows.offsets)
+        hidden = sum((blocks.summed(d, weights) for blocks in rows.hidden), jnp.zeros((d, d)))
+        return self._sums(rows.offsets, weights) + self.scatter_statistics(hidden)
+
+    def moments(self, rows: Completed, weights: Array) -> tuple[Array, Array]:
+        """Given the observed cells: each row's expected statistics about `loc`, and their summed covariance."""
+        d, n = rows.offsets.shape
+        if not self.is_full:
+            variances = [jnp.zeros(1), rows.hidden @ weights, self._pooled(2 * rows.hidden**2 @ weights)]
+            return self._independent_means(rows), jnp.diag(jnp.concatenate(variances))
+        hidden = self.scatter_statistics(sum((blocks.dense(d) for blocks in rows.hidden), jnp.zeros((d, d, n))))
+        seen = self.statistics({"y": rows.offsets}, jnp.zeros(d))
+        # By Isserlis's theorem, the covariance of two products has four terms of this one form.
+        terms = (hidden * weights) @ (seen + hidden / 2).T
+        i, j = _pairs(d)
+        position = np.zeros((d + 1, d + 1), np.int32)
+        position[i, j] = position[j, i] = np.arange(len(i))
+        at = jnp.asarray(position)
+        pairings = [(a[:, None], b[:, None], c, e) for a, b in [(i, j), (j, i)] for c, e in [(i, j), (j, i)]]
+        return seen + hidden, sum(terms[at[a, c], at[b, e]] for a, b, c, e in pairings)
+
+    def _independent_means(self, rows: Completed) -> Array:
+        return jnp.concatenate([_with_ones(rows.offsets), self._pooled(rows.offsets**2 + rows.hidden)])
+
+    def _observed_scale(self, y: np.ndarray, center: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The location and scale of each column's observed cells; the given ones where it has too few."""
+        center, unit = center.copy(), unit.copy()
+        for j, column in enumerate(y.T):
+            if len(seen := column[~np.isnan(column)]):
+                seen = seen[:: -(-len(seen) // GLANCE)].astype(float)
+                center[j], unit[j] = np.median(seen), seen.std() if np.ptp(seen) > 0 else unit[j]
+        return center, unit
+
+    def _sums(self, offsets: Array, weights: Array) -> Array:
+        if not self.is_full:
+            return jnp.sum(self.statistics({"y": offsets}, jnp.zeros(len(offsets))) * weights, axis=-1)
+        z = _with_ones(offsets)
+        return ((z * weights) @ z.T)[_pairs(len(offsets))]
+
+    def _pooled(self, squares: Array) -> Array:
+        return squares.sum(axis=0, keepdims=True) if self.option == "spherical" else squares
 
     def _conditional_sds(self, root: Array) -> Array:
         return jnp.diagonal(root, axis1=-2, axis2=-1) if self.is_full else root
