@@ -7,6 +7,7 @@ import numpy as np
 from jaxest.estimation.certify import certify
 from jaxest.estimation.certify_kinks import certify_kinks
 from jaxest.estimation.large import finish_by_products, finish_if_regular, sample_information
+from jaxest.estimation.nearby import FINISHING_STEPS, climb_from
 from jaxest.estimation.objective import Objective
 from jaxest.estimation.race import Race
 from jaxest.estimation.settings import LARGEST_HESSIAN
@@ -18,7 +19,6 @@ from jaxest.solvers.evaluate import value_at
 CHEAP = 2e9
 AFFORDABLE = 1e11
 AFFORDABLE_FOR_MIXTURES = 1e12  # where a sample could not settle the matter
-FINISHING_STEPS = 200
 
 
 def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
@@ -74,13 +74,19 @@ def _judge(race: Race, index: int, width: int) -> Verdict:
     if settings.method == "hard_em":
         value = value_at(_soft(objective), lane.theta)
         return replace(_by_own_estimate(race, index, "hard"), value=value)
+    is_mixture = race.likelihood.latent and budget > 0
+    if is_mixture and race.likelihood.kinked().any():
+        return climb_from(objective, lane.theta.copy(), True)[0]
     if objective.hessian_cost > CHEAP:
         if budget == 0 and not lane.gain <= settings.tol:
             return _by_own_estimate(race, index, "")
         if verdict := _at_less_cost(race, index, width):
             return verdict
     budget = min(settings.iterations_left(race.lanes.n_iter[index]), FINISHING_STEPS)
-    return certify(objective, race.lanes.theta[index].copy(), budget, settings.tol, race.report)
+    verdict = certify(objective, race.lanes.theta[index].copy(), budget, settings.tol, race.report)
+    if is_mixture and race.likelihood.is_opaque and verdict.reason == "stall":  # perhaps on a kink
+        return climb_from(objective, verdict.theta, False)[0]
+    return verdict
 
 
 def _at_less_cost(race: Race, index: int, width: int) -> Verdict | None:

@@ -1,15 +1,18 @@
 """The search over a mixture's optima: waves of starts, raced on growing samples."""
 
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
+from jaxest.data.rows import Rows
 from jaxest.estimation.finish import pick_winner
+from jaxest.estimation.numerical_em import fit_memberships
 from jaxest.estimation.objective import row_logliks
 from jaxest.estimation.race import Race
 from jaxest.estimation.verdict import Verdict
-from jaxest.latent.likelihood import MixtureLikelihood
-from jaxest.latent.starts import MixtureStarts
+from jaxest.latent.base import Latent
+from jaxest.latent.starts import MixtureStarts, summed_m_step
 from jaxest.numerics.trees import Params, power_of_two
 
 WIDEST = 16  # lanes in one compiled batch
@@ -25,17 +28,35 @@ FEWEST_AGREEING = 6
 SMALL_DATA = 2048
 DEFAULT_STARTS = {"small": (160, 512), "medium": (64, 192), "sampled": (32, 96)}
 MOST_WHILE_IMPROVING = 1024
+STARTING_STEPS, POOLED_STEPS = 12, 200  # of a numerical M step
 
 
-def search_latent(race: Race) -> tuple[int, Verdict]:
-    return _Search(race).run()
+def search_latent(race: Race, guess: Params) -> tuple[int, Verdict]:
+    """`guess` is where a numerical M step first starts from."""
+    return _Search(race, guess).run()
+
+
+class _NumericalMStep:
+    """Each climb is from the components fitted to all the rows, which the first call finds."""
+
+    def __init__(self, model: Any, guess: Params) -> None:
+        self.model, self.pooled, self.is_pooled = model, model.space.guess(guess), False
+
+    def __call__(self, rows: Rows, held: Params) -> np.ndarray:
+        if not self.is_pooled:
+            everywhere = rows._replace(columns=(rows.columns[0], np.ones(rows.columns[1].shape)))
+            self.pooled, self.is_pooled = fit_memberships(self.model, everywhere, self.pooled, POOLED_STEPS), True
+        return fit_memberships(self.model, rows, self.pooled, STARTING_STEPS)
 
 
 class _Search:
-    def __init__(self, race: Race) -> None:
+    def __init__(self, race: Race, guess: Params) -> None:
         self.race, self.settings = race, race.settings
-        self.model = cast(MixtureLikelihood, race.likelihood)
-        rows_to_fit = self.model.k * max(self.model.family.fewest_rows(self.model.center.size), 8)
+        self.model = cast(Latent, race.likelihood)
+        self.m_step = (
+            partial(summed_m_step, self.model.centred()) if self.model.summed else _NumericalMStep(self.model, guess)
+        )
+        rows_to_fit = self.model.k * max(self.model.fewest_rows, 8)
         self.seeding_size = power_of_two(max(2048, 3 * rows_to_fit))
         self.first_size = max(SMALLEST_SAMPLE, power_of_two(12 * rows_to_fit))
         self.capacity = min(LARGEST_SAMPLE * self.first_size, power_of_two(len(race.data) / 4))
@@ -134,7 +155,7 @@ class _Search:
         if not len(race.live()):  # a component may have collapsed only because the sample missed its rows
             race.revive(np.argsort(-race.values)[:FINALISTS])
 
-    def _sample_around(self, model: MixtureLikelihood, params: Params) -> None:
+    def _sample_around(self, model: Latent, params: Params) -> None:
         """Sample anew, with all the rows that this fit explains worst: a rare component would be among them."""
         race, count = self.race, self.seeding_size // 8
         logliks = row_logliks(model, params, race.whole.rows)
@@ -144,7 +165,8 @@ class _Search:
 
     def _new_starts(self) -> MixtureStarts:
         race = self.race
-        return MixtureStarts(self.model, race.data.sample(self.seeding_size, race.rng, race.certain), race.rng)
+        sample = race.data.sample(self.seeding_size, race.rng, race.certain)
+        return MixtureStarts(self.model, sample, race.rng, self.m_step)
 
     def _enter_fresh(self, count: int) -> np.ndarray:
         if count <= 0:

@@ -5,7 +5,6 @@ import numpy as np
 from jaxest.estimation.certify import certify
 from jaxest.estimation.certify_kinks import certify_kinks
 from jaxest.estimation.direct_starts import each_listed
-from jaxest.estimation.finish import FINISHING_STEPS
 from jaxest.estimation.kinks import declared_solver, solver_for_roughness
 from jaxest.estimation.objective import Objective
 from jaxest.estimation.settings import MOST_ITERATIONS, default_tol
@@ -14,6 +13,8 @@ from jaxest.numerics.trees import take
 from jaxest.solvers.cutting_planes import CuttingPlanes
 from jaxest.solvers.driver import Batch
 from jaxest.solvers.newton import POLISH
+
+FINISHING_STEPS = 200
 
 
 def climb_from(objective: Objective, start: np.ndarray, is_rough: bool) -> list[Verdict]:

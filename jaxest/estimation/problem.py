@@ -18,7 +18,7 @@ from jaxest.estimation.scalars import Scalars
 from jaxest.estimation.settings import Options, Settings
 from jaxest.estimation.standard_errors import StandardErrors
 from jaxest.estimation.verdict import Verdict
-from jaxest.latent.likelihood import MixtureLikelihood
+from jaxest.latent.base import Latent
 from jaxest.models.likelihood import Binding, Estimable, Likelihood
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array
@@ -42,21 +42,20 @@ class Problem:
         binding, likelihood = self.binding, self.binding.likelihood
         settings = Settings.of(likelihood, binding.data.n_obs, *self.options)
         rows = binding.data.merge_repeats() if binding.discrete else binding.data
-        if settings.method == "hard_em":
-            likelihood = replace(cast(MixtureLikelihood, likelihood), is_hard=True)
+        if likelihood.latent:
+            likelihood = cast(Latent, likelihood).for_method(settings.method)
+        guess = binding.start(rows) if binding.start else {}
         with Progress(progress) as bar:
             race = Race(likelihood, rows, settings, bar)
             if likelihood.latent:
-                return self._assemble(race, *search_latent(race))
-            return self._assemble(
-                race, *search_direct(race, self.model.init, binding.start(rows) if binding.start else {})
-            )
+                return self._assemble(race, *search_latent(race, guess))
+            return self._assemble(race, *search_direct(race, self.model.init, guess))
 
     def _assemble(self, race: Race, lane: int, verdict: Verdict) -> Fit:
         binding = self.binding
         likelihood = binding.likelihood.centred() if race.batch.careful[lane] else binding.likelihood
         if likelihood.latent and race.entries[lane].kind == "init":
-            likelihood = replace(cast(MixtureLikelihood, likelihood), exchangeable=False)
+            likelihood = replace(likelihood, exchangeable=False)  # type: ignore[type-var]
         race.lanes.theta[lane], race.lanes.value[lane] = verdict.theta, verdict.value
         log_priors = np.array([_log_prior(likelihood, t) if self.use_priors else 0.0 for t in race.lanes.theta])
         record = Record.of(race, lane, verdict, log_priors)
@@ -66,7 +65,7 @@ class Problem:
         params = scalars.at_edges(verdict)
         flagged = [scalars.names[i] for i in np.flatnonzero(concerned.get(verdict.status, []))]
         if verdict.status == "degenerate":
-            flagged = cast(MixtureLikelihood, likelihood).blame(params, race.data, scalars.names)
+            flagged = cast(Latent, likelihood).blame(params, race.data, scalars.names)
         objective = replace(race.whole, likelihood=likelihood)
         placed = None if binding.discrete else objective.rows
         observations = Observations.of(binding.data, placed, self.sampling, binding.reading, self.table)

@@ -1,6 +1,6 @@
 """A family bound to data: its parameter space, its likelihood, and the data that it must refuse."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from jaxest.errors import DataError, listing
 from jaxest.families.incomplete import IncompleteLikelihood
 from jaxest.families.likelihood import FamilyLikelihood, SummedFamilyLikelihood
 from jaxest.families.reading import FamilyReading
-from jaxest.families.regression import RegressionLikelihood, regress, start_regression
+from jaxest.families.regression import RegressionLikelihood, Regressor, regress, start_regression
 from jaxest.models.likelihood import Binding, Likelihood, Request
 from jaxest.models.parameters import Parameter
 from jaxest.models.space import Space
@@ -24,23 +24,45 @@ from jaxest.numerics.trees import Array
 if TYPE_CHECKING:
     from jaxest.families.family import Family
 
-Assemble = Callable[[Any, dict[str, Parameter], np.ndarray, bool], Likelihood]
 
-
-def bind_family(family: "Family", table: Table, request: Request, assemble: Assemble | None = None) -> Binding:
-    """Read the family's rows. `assemble` makes a larger model's likelihood from this component's parameters."""
+def bind_family(family: "Family", table: Table, request: Request) -> Binding:
     reading = FamilyReading(family, table, request.named)
-    return _bind_rows(reading, replace(request, counts=None), assemble, reading.training_rows(table, request.counts))
+    return _bind_rows(reading, replace(request, counts=None), reading.training_rows(table, request.counts))
 
 
-def _bind_rows(reading: FamilyReading, request: Request, assemble: Assemble | None, data: Dataset) -> Binding:
+def bind_as_component(family: "Family", table: Table, request: Request) -> tuple[Binding, dict[str, Parameter]]:
+    """The slots are for a larger model to declare, so the likelihood has nothing fixed, and only a joint prior."""
+    reading = FamilyReading(family, table, request.named)
+    data, family = reading.training_rows(table, request.counts), reading.reader.family
+    slots, regressors, center = _declare(reading, request, data, {})
+    space = Space.of({slot: Parameter(p.constraint) for slot, p in slots.items()}, {}, request.use_priors)
+    space = replace(space, joint_prior=family.joint_prior if request.use_priors else None)
+    pooled = copy.copy(family)  # without the fixed values that differ by component
+    pooled.fixed = {s: value for s, value in family.fixed.items() if value.ndim <= len(slots[s].constraint.shape)}
+    likelihood = _likelihood(space, family, center, regressors)
+    return _binding(likelihood, pooled, reading, data), slots
+
+
+def _bind_rows(reading: FamilyReading, request: Request, data: Dataset) -> Binding:
+    family = reading.reader.family
+    has_ends = request.fitting and family.end_points(0.0, 1.0)
+    ends = family.end_points(*family.extremes(data.columns)) if has_ends else {}
+    slots, regressors, center = _declare(reading, request, data, ends)
+    space = Space.of(slots, family.fixed, request.use_priors, family.joint_prior)
+    binding = _binding(_likelihood(space, family, center, regressors), family, reading, data)
+    start = None if binding.likelihood.summed else binding.start
+    return replace(binding, start=start, again=partial(_bind_rows, reading, request))
+
+
+def _declare(
+    reading: FamilyReading, request: Request, data: Dataset, ends: dict[str, tuple[float, float]]
+) -> tuple[dict[str, Parameter], dict[str, Regressor], np.ndarray]:
+    """The slots, the regressions among them, and the centre of the features."""
     family, glance = reading.reader.family, data.glance()
     center, unit = family.location_and_scale(glance)
     constraints = family.constraints(np.atleast_1d(center), unit)
-    if request.fitting and family.end_points(0.0, 1.0):
-        for slot, ends in family.end_points(*family.extremes(data.columns)).items():
-            if slot not in family.fixed and slot not in family.regressed:
-                constraints[slot] = replace(constraints[slot].within(*ends), closed=True)  # type: ignore[attr-defined]
+    for slot in ends.keys() - {*family.fixed, *family.regressed}:
+        constraints[slot] = replace(constraints[slot].within(*ends[slot]), closed=True)  # type: ignore[attr-defined]
     slots = {slot: Parameter(constraints[slot], family.priors.get(slot)) for slot in family.slots}
     regressors = {}
     for slot, key in reading.keys.items():
@@ -48,25 +70,27 @@ def _bind_rows(reading: FamilyReading, request: Request, assemble: Assemble | No
         slots[slot], regressors[slot] = regress(
             slot, family.regressed[slot], constraints[slot], key, x, has_intercept, request.use_priors
         )
-    likelihood: Likelihood
-    start = partial(family.start, fixed=family.fixed)
-    if assemble:
-        likelihood = assemble(family, slots, center, request.use_priors)
-    else:
-        space = Space.of(slots, family.fixed, request.use_priors, family.joint_prior)
-        if regressors:
-            likelihood = RegressionLikelihood(space, family, center, regressors)
-            start = partial(start_regression, family, likelihood)
-        else:
-            summed = IncompleteLikelihood if family.has_gaps else SummedFamilyLikelihood
-            likelihood = (summed if family.is_summed else FamilyLikelihood)(space, family, center)  # type: ignore[arg-type]
-    with_prior = set(likelihood.space.with_prior) - set(regressors)  # a prior can keep a width from 0
-    free = [slot for slot in likelihood.space.free if slot not in with_prior]
+    # A prior can keep a width from 0.
+    with_prior = [*family.priors, *(family.joint_prior.slots if family.joint_prior else ())] * request.use_priors
+    free = [slot for slot in family.slots if slot not in family.fixed and slot not in with_prior]
     if request.fitting and (family.can_collapse(free) or family.can_collapse_on(glance.columns, free)):
         _refuse_flat_data(family, data, reading.reader.response)
+    return slots, regressors, center
+
+
+def _likelihood(space: Space, family: Any, center: np.ndarray, regressors: dict[str, Regressor]) -> Likelihood:
+    if regressors:
+        return RegressionLikelihood(space, family, center, regressors)
+    summed = IncompleteLikelihood if family.has_gaps else SummedFamilyLikelihood
+    return (summed if family.is_summed else FamilyLikelihood)(space, family, center)
+
+
+def _binding(likelihood: Likelihood, family: "Family", reading: FamilyReading, data: Dataset) -> Binding:
+    start = partial(family.start, fixed=family.fixed)
+    if isinstance(likelihood, RegressionLikelihood):
+        start = partial(start_regression, family, likelihood)
     repeats = family.is_discrete and data.columns["y"].size == len(data) and len(data.columns) == 1
-    again = partial(_bind_rows, reading, request, assemble)
-    return Binding(likelihood, data, reading, repeats, None if likelihood.summed else start, again)
+    return Binding(likelihood, data, reading, repeats, start)
 
 
 def _refuse_flat_data(family: "Family", data: Dataset, response: Response) -> None:

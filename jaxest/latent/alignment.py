@@ -4,14 +4,14 @@ import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.latent.likelihood import MixtureLikelihood
+from jaxest.latent.base import Latent
 from jaxest.numerics.precision import jit
-from jaxest.numerics.trees import Array, Params
+from jaxest.numerics.trees import Array, Params, concatenate, take
 
 ROWS = 512
 
 
-def align(likelihood: MixtureLikelihood, estimates: Params, reference: Params, data: Dataset) -> Params:
+def align(likelihood: Latent, estimates: Params, reference: Params, data: Dataset) -> Params:
     """Order the components in each of the stacked `estimates` so that they claim the same rows as the reference's."""
     from scipy.optimize import linear_sum_assignment
 
@@ -21,14 +21,11 @@ def align(likelihood: MixtureLikelihood, estimates: Params, reference: Params, d
     overlaps = np.asarray(_overlaps(likelihood, estimates, reference, glance.columns, glance.weights))
     unchanged = np.arange(likelihood.k)
     orders = np.array([linear_sum_assignment(-o)[1] if np.isfinite(o).all() else unchanged for o in overlaps])
-    each = np.arange(len(orders))[:, None]
-    return {name: value if name in likelihood.shared else value[each, orders] for name, value in estimates.items()}
+    return concatenate([take(likelihood.permuted(take(estimates, i), order), None) for i, order in enumerate(orders)])
 
 
 @jit
-def _overlaps(
-    likelihood: MixtureLikelihood, estimates: Params, reference: Params, rows: Params, weights: Array
-) -> Array:
+def _overlaps(likelihood: Latent, estimates: Params, reference: Params, rows: Params, weights: Array) -> Array:
     def claims(public: Params) -> Array:
         return likelihood.memberships(likelihood.space.from_public(public), rows, weights)[1] ** 0.5
 

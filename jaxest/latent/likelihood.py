@@ -14,15 +14,15 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import Rows, each_row, rows_last, unpadded, weighted_sum
+from jaxest.data.rows import rows_last, weighted_sum
 from jaxest.families.summed import SummedFamily
+from jaxest.latent.base import LABEL, Latent, responsibilities, ruled_out
+from jaxest.latent.general import with_covariates
 from jaxest.latent.spikes import find_spikes
 from jaxest.models.likelihood import SummedLikelihood
 from jaxest.models.space import Space
-from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params, pytree, static
 
 # Terms this large in a log-density of order 1 leave it ten digits.
@@ -30,16 +30,15 @@ LARGEST_TERMS = 1e6
 
 
 @pytree
-class MixtureLikelihood(SummedLikelihood):
+class MixtureLikelihood(Latent, SummedLikelihood):
     space: Space
     family: SummedFamily
     center: Array
     k: int = static()
     shared: tuple[str, ...] = static()
-    exchangeable: bool = static()  # whether components are reported in sorted order
+    exchangeable: bool = static()
     is_centred: bool = static(default=False)
-    is_hard: bool = static(default=False)  # gives each row wholly to its likeliest component
-    latent = True
+    is_hard: bool = static(default=False)
 
     def width(self, lanes: int = 1) -> int:
         d = self.center.size
@@ -48,6 +47,22 @@ class MixtureLikelihood(SummedLikelihood):
     @property
     def numerical_slots(self) -> list[str]:
         return [slot for slot in self.space.free if slot in self.family.rough_slots(self.shared)]
+
+    @property
+    def fewest_rows(self) -> float:
+        return self.family.fewest_rows(self.center.size)
+
+    @property
+    def can_collapse(self) -> bool:
+        return self.family.can_collapse(self.space.free)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.family.is_discrete
+
+    @property
+    def sort_keys(self) -> list[str]:
+        return [slot for slot in self.family.slots if slot not in self.shared]
 
     def centred(self) -> Self:
         return self if self.is_centred or not self.family.origin_slot else replace(self, is_centred=True)
@@ -69,36 +84,32 @@ class MixtureLikelihood(SummedLikelihood):
         return jnp.concatenate([natural[:, :1] + jnp.log(params["weights"])[:, None], natural[:, 1:]], axis=1)
 
     def log_joint(self, params: Params, row: Any) -> Array:
-        """The log of each component's weight times its density at one row."""
-        return jnp.log(params["weights"]) + jax.vmap(self.family.log_density, (0, None))(self.components(params), row)
-
-    def log_density(self, params: Params, row: Any) -> Array:
-        return logsumexp(self.log_joint(params, row))
+        return self.log_weights(params, row) + jax.vmap(self.family.log_density, (0, None))(
+            self.components(params), row
+        )
 
     def draw(self, params: Params, key: Array, row: Any) -> Array:
         which, key = jax.random.split(key)
-        label = jax.random.categorical(which, jnp.log(params["weights"]))
+        label = jax.random.categorical(which, self.log_weights(params, row))
         return self.family.draw({slot: value[label] for slot, value in self.components(params).items()}, key, row)
 
     def expected(self, params: Params, row: Any) -> Array:
-        """Given any cells of the response that the row holds."""
-        shares = jax.nn.softmax(self.log_joint(params, row)) if "y" in row else params["weights"]
-        return jnp.tensordot(shares, jax.vmap(self.family.expected, (0, None))(self.components(params), row), 1)
+        means = jax.vmap(self.family.expected, (0, None))(self.components(params), row)
+        return jnp.tensordot(self.shares(params, row), means, 1)
 
     def memberships(self, params: Params, chunk: Any, weights: Array = 1.0) -> tuple[Array, Array]:
-        """Each row's log-likelihood, and the responsibilities times `weights` as (k, rows)."""
         if self.is_centred:
-            scores, base = jax.vmap(self.log_joint, (None, 0), 1)(params, chunk), 0.0
-        else:
-            rows = rows_last(chunk)
-            scores = self.natural(params, self.origins(params)) @ self.family.statistics(rows, self.center)
-            base = self.family.log_base(rows)
-        top = scores.max(axis=0)
-        if self.is_hard:
-            return top + base, (scores.argmax(axis=0) == jnp.arange(self.k)[:, None]) * weights
-        odds = jnp.exp(scores - top)
-        norm = odds.sum(axis=0)
-        return top + jnp.log(norm) + base, odds * (weights / norm)
+            return self.share_out(jax.vmap(self.log_joint, (None, 0), 1)(params, chunk), weights)
+        rows = rows_last(chunk)
+        scores = self.natural(params, self.origins(params)) @ self.family.statistics(rows, self.center)
+        logliks, memberships = self.share_out(scores + ruled_out(rows, self.k) if LABEL in rows else scores, weights)
+        return logliks + self.family.log_base(rows), memberships
+
+    def points(self, columns: Any) -> np.ndarray:
+        features = np.asarray(self.family.features(columns))
+        return (
+            with_covariates(features, [columns["x loc"]]) if "x loc" in columns else features.reshape(len(features), -1)
+        )
 
     def summed_statistics(self, chunk: Any, origins: Array, memberships: Array) -> Array:
         if self.is_centred:
@@ -108,9 +119,6 @@ class MixtureLikelihood(SummedLikelihood):
     def e_step(self, params: Params, chunk: Any, weights: Array) -> tuple[Array, Array]:
         logliks, memberships = self.memberships(params, chunk, weights)
         return weighted_sum(logliks, weights), self.summed_statistics(chunk, self.origins(params), memberships)
-
-    def log_densities(self, params: Params, chunk: Any) -> Array:
-        return self.memberships(params, chunk)[0]
 
     def m_step(self, statistics: Array, origins: Array, held: Params) -> Params:
         held = self.space.from_public(self.space.fixed) | held
@@ -128,7 +136,7 @@ class MixtureLikelihood(SummedLikelihood):
         return blocks.reshape(len(flat), len(flat)) - flat @ flat.T
 
     def collapsed(self, params: Params) -> Array:
-        return self.family.can_collapse(self.space.free) and self.family.collapsed(self.components(params))
+        return self.can_collapse and self.family.collapsed(self.components(params))
 
     def needs_centring(self, statistics: Array, natural: Array) -> Array:
         if self.centred() is self:
@@ -143,18 +151,8 @@ class MixtureLikelihood(SummedLikelihood):
         # Counts below 1, such as proportions, still stand for rows that are there.
         return find_spikes(self.family, self._each_component(public), shares * max(data.n_obs, len(data)), data)
 
-    def blame(self, public: Params, data: Dataset, names: list[str]) -> list[str]:
-        """Of the scalars in `names`, those of the components that have collapsed."""
-        culprits = [str(j) for j in self.spikes(public, data) or [self._narrowest(public)]]
-        parts = [name.replace("[", ",").rstrip("]").split(",") for name in names]
-        return [
-            name
-            for name, (slot, *index) in zip(names, parts, strict=True)
-            if slot in self.shared or index[0] in culprits
-        ]
-
-    def _narrowest(self, public: Params) -> int:
-        if not self.family.can_collapse(self.space.free):
+    def narrowest(self, public: Params, data: Dataset) -> int:
+        if not self.can_collapse:
             return int(np.argmin(public["weights"]))
         return int(np.argmin([np.linalg.slogdet(self.family.spread(c))[1] for c in self._each_component(public)]))
 
@@ -164,22 +162,3 @@ class MixtureLikelihood(SummedLikelihood):
 
     def _shares(self, public: Params, data: Dataset) -> Array:
         return data.weights @ responsibilities(self, public, data.to_rows()) / data.n_obs
-
-    def relabel(self, public: Params) -> Params:
-        if not self.exchangeable:
-            return public
-        own = [slot for slot in self.family.slots if slot not in self.shared] + ["weights"]
-        keys = [public[slot].reshape(self.k, -1)[:, 0] for slot in own]
-        order = jnp.lexsort(keys[::-1])
-        return public | {slot: public[slot][order] for slot in own}
-
-
-def responsibilities(likelihood: MixtureLikelihood, public: Params, rows: Rows) -> np.ndarray:
-    """Each row's probability of each component, as (rows, k)."""
-    return unpadded(_responsibilities(likelihood, public, rows), rows)
-
-
-@jit
-def _responsibilities(likelihood: MixtureLikelihood, public: Params, rows: Rows) -> Array:
-    params = likelihood.space.from_public(public)
-    return each_row(lambda chunk: likelihood.memberships(params, chunk)[1].T, rows, likelihood.width())

@@ -5,7 +5,7 @@ turns into parameters. So nothing here depends on the family.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +13,9 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, to_rows, total, widen
-from jaxest.latent.likelihood import MixtureLikelihood, responsibilities
+from jaxest.latent.base import LABEL, Latent, responsibilities
+from jaxest.latent.likelihood import MixtureLikelihood
+from jaxest.models.coefficients import Coefficients
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
 
@@ -21,21 +23,25 @@ FRESH_KINDS = ("k-means++", "random rows", "k-means++", "neighbourhoods", "k-mea
 MOVES = ("poorly fitted rows", "split and merge", "new neighbourhood", "split and merge")
 LLOYD_STEPS = 3
 
+MStep = Callable[[Rows, Params], Array]  # from a sample's columns and memberships, and any parameters to hold
+
 
 class MixtureStarts:
-    def __init__(self, likelihood: MixtureLikelihood, sample: Dataset, rng: np.random.Generator) -> None:
+    def __init__(self, likelihood: Latent, sample: Dataset, rng: np.random.Generator, m_step: MStep) -> None:
+        self.m_step = m_step
         self.likelihood, self.sample, self.rng = likelihood, sample, rng
         self.k, self.n = likelihood.k, len(sample)
         self.rows = sample.to_rows()
         self.share = np.maximum(sample.weights / sample.weights.sum(), 1e-100)
-        y = np.asarray(likelihood.family.features(widen(sample.columns))).reshape(self.n, -1)
+        y = likelihood.points(widen(sample.columns))
         self.mean = self.share @ y
         sds = np.sqrt(self.share @ (y - self.mean) ** 2)
         self.sds = np.where(sds > 0, sds, 1.0)
         self.points = (y - self.mean) / self.sds
         self.squares = np.sum(self.points**2, axis=1)
-        can_collapse = likelihood.family.can_collapse(likelihood.space.free)
-        self.fewest = min(math.ceil(likelihood.family.fewest_rows(y.shape[1])), self.n) if can_collapse else 1
+        needs_rows = likelihood.can_collapse or not likelihood.summed
+        self.fewest = min(math.ceil(likelihood.fewest_rows), self.n) if needs_rows else 1
+        self.known = sample.columns.get(LABEL, np.full(self.n, np.nan)) == np.arange(self.k)[:, None]
 
     def pooled(self) -> np.ndarray:
         """Every component fitted to all the rows."""
@@ -57,16 +63,20 @@ class MixtureStarts:
         given = space.locate(init)
         if not np.isnan(given).any():
             return given
-        if "loc" in init and "loc" not in self.likelihood.shared:
-            locs = space.values_at(np.nan_to_num(given))["loc"]
+        locs = space.values_at(np.nan_to_num(given)).get("loc", np.zeros(0))
+        is_regression = isinstance(space.constraints.get("loc"), Coefficients)
+        if (
+            "loc" in init
+            and "loc" in self.likelihood.sort_keys
+            and locs.size == self.k * self.mean.size
+            and not is_regression
+        ):
             rest = self._coordinates([self._cells((locs.reshape(self.k, -1) - self.mean) / self.sds)], {"loc": locs})[0]
         else:
             rest = np.where(space.mask(["weights"]), 0.0, self.fresh(0, 1)[0][0])
         return np.where(np.isnan(given), rest, given)
 
-    def near(
-        self, model: MixtureLikelihood, best: Params, misfit: np.ndarray, count: int
-    ) -> tuple[np.ndarray, list[str]]:
+    def near(self, model: Latent, best: Params, misfit: np.ndarray, count: int) -> tuple[np.ndarray, list[str]]:
         """Starts that free one component of the `best` fit and spend it elsewhere.
 
         `misfit` is minus the log-likelihood of each row of the sample under that fit.
@@ -178,16 +188,22 @@ class MixtureStarts:
     def _coordinates(self, starts: Iterable[np.ndarray], held: Params | None = None) -> np.ndarray:
         thetas = []
         for members in starts:
-            if self.likelihood.family.is_discrete:
+            if self.likelihood.is_discrete:
                 # A probability of exactly 0 or 1 is a fixed point of EM, so blend in a little of all rows.
                 members = members + 0.02 * np.maximum(members @ self.share, self.share.min())[:, None]
-            rows = to_rows((self.sample.columns, members.T), self.sample.counts)
-            thetas.append(_from_memberships(self.likelihood.centred(), rows, held or {}))
+            members = self._agreeing_with_labels(members) if self.known.any() else members
+            thetas.append(self.m_step(to_rows((self.sample.columns, members.T), self.sample.counts), held or {}))
         return np.array(thetas)
+
+    def _agreeing_with_labels(self, members: np.ndarray) -> np.ndarray:
+        from scipy.optimize import linear_sum_assignment
+
+        order = linear_sum_assignment(-(self.known * self.share) @ members.T)[1]
+        return np.where(self.known.any(axis=0), self.known, members[order])
 
 
 @jit
-def _from_memberships(model: MixtureLikelihood, rows: Rows, held: Params) -> Array:
+def summed_m_step(model: MixtureLikelihood, rows: Rows, held: Params) -> Array:
     """`rows` holds the sample's columns and the memberships."""
 
     def first_moments(chunk: Any, weights: Array) -> tuple[Array, Array]:
@@ -196,6 +212,7 @@ def _from_memberships(model: MixtureLikelihood, rows: Rows, held: Params) -> Arr
 
     sums, sizes = total(first_moments, rows, model.k)
     means = (sums.T / sizes).T
-    origins = means if model.is_centred else jnp.broadcast_to(model.center, means.shape)
+    is_own = model.is_centred and "x loc" not in rows.columns[0]  # a regression's origin is not among its features
+    origins = means if is_own else jnp.broadcast_to(model.center, (model.k, *model.center.shape))
     statistics = total(lambda chunk, w: model.summed_statistics(chunk[0], origins, chunk[1].T * w), rows, model.width())
     return model.space.start_from(model.m_step(statistics, origins, held))

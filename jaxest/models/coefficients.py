@@ -1,6 +1,8 @@
 """A regression's coefficients: their coordinates and their prior."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -70,6 +72,9 @@ class Coefficients(Constraint):
 
     def from_public(self, value: Array) -> Array:
         return self._moved(value, self.center)
+
+    def stacked(self, k: int) -> Self:
+        return replace(self, intercept=self.intercept.stacked(k), slopes=self.slopes.stacked(k))
 
     def covariates(self, x: Array) -> Array:
         """What the working coefficients multiply."""
