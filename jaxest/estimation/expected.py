@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.families.pseudo_data import pseudo_data
 from jaxest.models.likelihood import SummedLikelihood
 from jaxest.numerics.linalg import symmetric
-from jaxest.numerics.trees import Array, pytree
+from jaxest.numerics.trees import Array, pytree, select
 from jaxest.solvers.lane import Code
 from jaxest.solvers.newton import Newton
 
@@ -41,16 +42,29 @@ class Expected:
     def maximise(self, theta: Array) -> Array:
         """The M step: closed forms where there are any, then Newton on the other parameters."""
         model, space = self.likelihood, self.likelihood.space
-        params = space.constrain(theta)
-        rest = {*model.numerical_slots, *space.with_prior}
-        updated = space.unconstrain(model.m_step(self.statistics, self.origins, {name: params[name] for name in rest}))
-        if not rest:
-            return updated
-        mask = space.mask(rest)
-        part = _Part(self, jnp.where(mask, 0.0, updated), np.eye(len(theta))[:, mask], space.logarithmic()[mask])
+        params, conjugate = space.constrain(theta), pseudo_data(model, self.statistics, self.origins)
+        rest = {*model.numerical_slots, *space.with_prior} - {slot for pseudo in conjugate for slot in pseudo.slots}
+        held = {name: params[name] for name in rest}
+        estimates = model.m_step(self.statistics, self.origins, held)
+        is_settled: Array = not rest
+        for pseudo in conjugate:
+            mode = pseudo.mode(model.m_step(self.statistics + pseudo.statistics, self.origins, held), self.statistics)
+            if pseudo.counts is not None:  # Newton takes over if the mode is on an edge
+                has_mode = jnp.all((self.statistics + pseudo.statistics)[..., pseudo.counts] > 0)
+                mode = select(has_mode, mode, {slot: params[slot] for slot in mode})
+                rest, is_settled = rest | set(mode), is_settled & has_mode
+            estimates |= mode
+        updated = jnp.where(space.mask(held), theta, space.unconstrain(estimates))
+        return self._by_newton(updated, space.mask(rest), is_settled) if rest else updated
+
+    def _by_newton(self, theta: Array, mask: np.ndarray, is_settled: Array) -> Array:
+        """Improve the coordinates in `mask`."""
+        logarithmic = self.likelihood.space.logarithmic()[mask]
+        part = _Part(self, jnp.where(mask, 0.0, theta), np.eye(len(theta))[:, mask], logarithmic)
         lane = jax.tree.map(lambda leaf: leaf[0], Newton().init(part, np.zeros((1, mask.sum()))))
+        most = jnp.where(is_settled, 0, M_STEP_ITERATIONS)
         lane = jax.lax.while_loop(
-            lambda lane: (lane.code <= int(Code.RUNNING)) & (lane.n_iter < M_STEP_ITERATIONS),
+            lambda lane: (lane.code <= int(Code.RUNNING)) & (lane.n_iter < most),
             lambda lane: Newton().step(part, lane, 1e-6)._replace(n_iter=lane.n_iter + 1),
             lane._replace(theta=theta[mask]),
         )

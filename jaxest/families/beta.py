@@ -84,6 +84,12 @@ class Beta(SummedFamily):
         values = {"a": a, "b": b, "mean": a / (a + b), "precision": a + b}
         return {slot: settle(slot, values[slot]) for slot in self.slots}
 
+    @property
+    def pseudo_counts(self) -> tuple[Array, Array]:
+        """As a prior: the successes and the failures that it is worth."""
+        a, b = _shapes(self.fixed)
+        return a - 1, b - 1
+
     def rough_slots(self, shared: Collection[str]) -> Collection[str]:
         return self.slots
 

@@ -1,6 +1,6 @@
 """The binomial distribution."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError
+from jaxest.families.beta import Beta
+from jaxest.families.conjugate import PseudoData, stacked
 from jaxest.families.formulas import is_whole, log_complement, log_of
 from jaxest.families.summed import Settle, SummedFamily
 from jaxest.models.constraints import Bounded, Constraint
@@ -97,6 +99,12 @@ class Binomial(SummedFamily):
 
     def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
         return {"p": settle("p", means[:, 1] / (means[:, 1] + means[:, 2]))}
+
+    def pseudo_data(self, priors: Mapping[str, Any], joint: Any, origins: Array) -> PseudoData | None:
+        if not isinstance(prior := priors.get("p"), Beta):
+            return None
+        # The size only divides the counts, and 1 more keeps that of an empty component from 0.
+        return PseudoData(("p",), stacked(1.0, *prior.pseudo_counts), slice(1, None))
 
     def rough_slots(self, shared: Collection[str]) -> Collection[str]:
         return shared

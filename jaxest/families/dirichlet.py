@@ -80,6 +80,11 @@ class Dirichlet(SummedFamily):
         shortfall = jnp.maximum(1 - geometric.sum(axis=1, keepdims=True), EPS)
         return {"concentration": settle("concentration", 0.5 + 0.5 * (origins.shape[1] - 1) * geometric / shortfall)}
 
+    @property
+    def pseudo_counts(self) -> Array:
+        """As a prior: the count of each level that it is worth."""
+        return self.fixed["concentration"] - 1
+
     def rough_slots(self, shared: Collection[str]) -> Collection[str]:
         return self.slots
 

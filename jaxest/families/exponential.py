@@ -1,12 +1,15 @@
 """The exponential distribution."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.families.conjugate import PseudoData, stacked
 from jaxest.families.formulas import log_of
+from jaxest.families.gamma import Gamma
 from jaxest.families.location_scale import shape_of
 from jaxest.families.magnitude import Magnitude
 from jaxest.families.summed import Settle, SummedFamily
@@ -62,6 +65,11 @@ class Exponential(Magnitude, SummedFamily):
 
     def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
         return {"rate": settle("rate", means[:, 1], jnp.reciprocal)}
+
+    def pseudo_data(self, priors: Mapping[str, Any], joint: Any, origins: Array) -> PseudoData | None:
+        if not isinstance(prior := priors.get("rate"), Gamma):
+            return None
+        return PseudoData(("rate",), stacked(*prior.pseudo_counts), slice(1))
 
     def scipy(self, params: Params) -> Any:
         from scipy import stats

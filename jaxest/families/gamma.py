@@ -1,6 +1,6 @@
 """The gamma distribution."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError
+from jaxest.families.conjugate import PseudoData, stacked
 from jaxest.families.formulas import log_of
 from jaxest.families.gev import LOG_GAMMA_SERIES
 from jaxest.families.summed import Settle, SummedFamily
@@ -110,6 +111,18 @@ class Gamma(GammaBased):
         if "mean" in self.slots:
             return {"mean": settle("mean", mean), "shape": shape}
         return {"shape": shape, "rate": settle("rate", shape / mean)}
+
+    def pseudo_data(self, priors: Mapping[str, Any], joint: Any, origins: Array) -> PseudoData | None:
+        if not (isinstance(prior := priors.get("rate"), Gamma) and "shape" in self.fixed):
+            return None
+        events, exposure = prior.pseudo_counts
+        rows = events / self.fixed["shape"]
+        return PseudoData(("rate",), stacked(rows, exposure / jnp.exp(origins) - rows, 0.0), slice(1))
+
+    @property
+    def pseudo_counts(self) -> tuple[Array, Array]:
+        """As a prior on a rate: the events and the exposure that it is worth."""
+        return self.fixed["shape"] - 1, _rate(self.fixed)[0]
 
     def scipy(self, params: Params) -> Any:
         from scipy import stats

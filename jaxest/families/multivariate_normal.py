@@ -110,7 +110,6 @@ class MultivariateNormal(Gaussian):
         return self._sums(rough.offsets, weights) + self.scatter_statistics(jnp.diag(rough.hidden @ weights))
 
     def scatter_statistics(self, scatter: Array) -> Array:
-        """What a matrix of squares and products, with any further axes, adds to the statistics."""
         d = len(scatter)
         squares = scatter[np.tril_indices(d) if self.is_full else np.diag_indices(d)]
         return jnp.concatenate([jnp.zeros((d + 1, *scatter.shape[2:])), self._pooled(squares)])

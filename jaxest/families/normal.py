@@ -59,6 +59,9 @@ class Normal(Gaussian):
         z = rows["y"] - origin
         return jnp.stack([jnp.ones_like(z), z, z**2])
 
+    def scatter_statistics(self, scatter: Array) -> Array:
+        return jnp.pad(scatter[0], (2, 0))
+
     def natural(self, params: Params, origin: Array) -> Array:
         precision = params["scale"] ** -2
         at_origin = self.log_density(params, {"y": origin})

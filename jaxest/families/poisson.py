@@ -1,12 +1,15 @@
 """The Poisson distribution."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.families.conjugate import PseudoData, stacked
 from jaxest.families.formulas import log_of
+from jaxest.families.gamma import Gamma
 from jaxest.families.summed import Settle, SummedFamily
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.incomplete import log_gamma_tails
@@ -73,6 +76,12 @@ class Poisson(SummedFamily):
 
     def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
         return {"rate": settle("rate", means[:, 1])}
+
+    def pseudo_data(self, priors: Mapping[str, Any], joint: Any, origins: Array) -> PseudoData | None:
+        if not isinstance(prior := priors.get("rate"), Gamma):
+            return None
+        events, exposure = prior.pseudo_counts
+        return PseudoData(("rate",), stacked(exposure, events), slice(1, 2))
 
     def scipy(self, params: Params) -> Any:
         from scipy import stats

@@ -3,10 +3,12 @@
 Each component completes a row in its own way, so the statistics are always about its own location.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import block_diag
 
 from jaxest.data.rows import weighted_sum
@@ -64,11 +66,13 @@ def for_new_rows(likelihood: Likelihood, columns: Any, *, even_if_whole: bool = 
 
     # The space is left out, since a normal there is a prior.
     parts = {name: part for name, part in vars(likelihood).items() if name != "space"}
-    if not (any(map(takes_gaps, jax.tree.leaves(parts, takes_gaps))) and "y" in columns):
+    if not any(map(takes_gaps, jax.tree.leaves(parts, takes_gaps))):
         return likelihood
-    if not (even_if_whole or (columns["y"] != columns["y"]).any()):
+    # Unlike components each have their own copy of the response.
+    y = next((own["y"] for own in [columns, *columns.values()] if isinstance(own, dict) and "y" in own), None)
+    if y is None or not (even_if_whole or np.isnan(y).any()):
         return likelihood
-    ready = jax.tree.map(lambda n: n.for_gaps(columns["y"]) if takes_gaps(n) else n, parts, is_leaf=takes_gaps)
+    ready = jax.tree.map(lambda n: n.for_gaps(y) if takes_gaps(n) else n, parts, is_leaf=takes_gaps)
     if type(likelihood) is MixtureLikelihood:
         return IncompleteMixtureLikelihood(space=likelihood.space, **ready | {"is_centred": True})
-    return type(likelihood)(space=likelihood.space, **ready)  # type: ignore[call-arg]
+    return replace(likelihood, **ready)  # type: ignore[type-var]
