@@ -1,7 +1,5 @@
 """MAP by EM: the closed forms against the textbook's formulas and against the slope of what they maximise."""
 
-from dataclasses import replace
-
 import jax
 import numpy as np
 import pytest
@@ -22,12 +20,9 @@ SCALE = np.array([[2.0, 0.5], [0.5, 1.0]])
 NIW = jx.NormalInverseWishart([1, -1], 2, 5, SCALE)
 
 
-def m_step(model, y, weights_prior=None):
+def m_step(model, y):
     """The public values after an M step from `SHARES`, and the steepest slope of its objective there."""
     likelihood = pose(model, y, None, None, None, use_priors=True).binding.likelihood
-    space = likelihood.space
-    if weights_prior:
-        likelihood = replace(likelihood, space=replace(space, priors=space.priors | {"weights": weights_prior}))
 
     @jax.jit
     def step(likelihood, theta):
@@ -38,7 +33,7 @@ def m_step(model, y, weights_prior=None):
             theta
         )[0]
 
-    params, slopes = step(likelihood, np.zeros(space.size))
+    params, slopes = step(likelihood, np.zeros(likelihood.space.size))
     return params, np.abs(slopes).max()
 
 
@@ -77,7 +72,7 @@ PAIRS = [
 @pytest.mark.parametrize(("component", "y", "mode"), PAIRS, ids=lambda value: type(value).__name__)
 def test_a_conjugate_m_step_is_the_textbooks_without_newton(component, y, mode, monkeypatch):
     monkeypatch.setattr(expected.Expected, "_by_newton", lambda self, theta, mask, is_settled: theta / is_settled)
-    params, slope = m_step(jx.Mixture(component, 2), y, jx.Dirichlet([2, 4]))
+    params, slope = m_step(jx.Mixture(component, 2, jx.Dirichlet([2, 4])), y)
     for slot, value in (mode | {"weights": (SIZES + np.array([1, 3])) / (N + 4)}).items():
         np.testing.assert_allclose(params[slot], value, rtol=1e-11)
     assert slope < 1e-10

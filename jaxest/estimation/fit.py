@@ -19,8 +19,8 @@ from jaxest.estimation.scalars import Scalars
 from jaxest.estimation.standard_errors import StandardErrors
 from jaxest.estimation.summary import summarise
 from jaxest.estimation.verdict import CONVERGED
-from jaxest.latent.incomplete import for_new_rows
 from jaxest.latent.likelihood import responsibilities
+from jaxest.latent.new_rows import for_filling_in, for_new_rows
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import jit, require_x64
 from jaxest.numerics.trees import Array, Params
@@ -165,9 +165,10 @@ class Fit:
         conditional means.
         """
         require_x64()
-        columns = self._reading.covariates(Table(data))
-        likelihood, rows = for_new_rows(self._likelihood, columns, even_if_whole=True), to_rows(columns, None)
-        return unpadded(_expected(likelihood, self.params, rows), rows)
+        likelihood, columns, y = for_filling_in(self._likelihood, self._reading.covariates(Table(data)))
+        rows = to_rows(columns, None)
+        means = unpadded(_expected(likelihood, self.params, rows), rows)
+        return means if y is None else np.where(np.isnan(y), means, y)
 
     def responsibilities(self, data: Any) -> np.ndarray:
         """Each row's probability of each component, as (rows, k); the weights where the response is missing."""

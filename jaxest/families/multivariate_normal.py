@@ -88,8 +88,7 @@ class MultivariateNormal(Gaussian):
         """Given any cells of the response that the row holds."""
         if not (self.has_gaps and "y" in row):
             return params["loc"]
-        means = params["loc"] + self.complete(params, row["y"][None]).offsets[:, 0]
-        return jnp.where(jnp.isnan(row["y"]), means, row["y"])
+        return params["loc"] + self.complete(params, row["y"][None]).offsets[:, 0]
 
     def n_statistics(self, d: int) -> int:
         return 1 + d + {"full": d * (d + 1) // 2, "diag": d, "spherical": 1}[str(self.option)]

@@ -12,7 +12,9 @@ from jaxest.numerics.trees import Array
 
 def pseudo_data(model: Any, statistics: Array, origins: Array) -> list[PseudoData]:
     """A shared slot is left out, since its prior would count once for each component."""
-    priors, family, found = model.space.priors, model.family, []
+    numerical = {*model.numerical_slots, *(model.shared if model.latent else ())}
+    priors = {slot: prior for slot, prior in model.space.priors.items() if slot not in numerical}
+    family, found = model.family, []
     if isinstance(family, HasConjugate):
         found.append(family.pseudo_data(priors, model.space.joint_prior, origins))
     if isinstance(family, Counted) and isinstance(prior := priors.get("probs"), Dirichlet):
@@ -21,5 +23,4 @@ def pseudo_data(model: Any, statistics: Array, origins: Array) -> list[PseudoDat
         found.append(PseudoData(("probs",), totals, slice(1, None)))
     if isinstance(prior := priors.get("weights"), Dirichlet):
         found.append(PseudoData(("weights",), jnp.zeros_like(statistics).at[:, 0].set(prior.pseudo_counts), slice(1)))
-    numerical = {*model.numerical_slots, *(model.shared if model.latent else ())}
     return [pseudo for pseudo in found if pseudo and numerical.isdisjoint(pseudo.slots)]
