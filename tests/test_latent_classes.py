@@ -195,3 +195,16 @@ def test_wrong_items_are_refused(items, message):
 def test_bad_answers_name_their_column(item, column, message):
     with pytest.raises(jx.DataError, match=message):
         jx.fit_mle(jx.Independent({"a": jx.Normal(), "b": item}), {"a": [1.0, 2.0, 4.0], "b": column})
+
+
+def test_a_class_may_never_give_the_commonest_answer():
+    rng = np.random.default_rng(0)
+    z = rng.random(500) < 0.3
+    probs = np.array([[0.8, 0.1, 0.1], [0.1, 0.5, 0.4]])
+    x = (rng.random((500, 4, 1)) > probs.cumsum(axis=1)[1 * z, None]).sum(axis=2)
+    x[:, 3] = np.where(z | ((x[:, :3] > 0).sum(axis=1) >= 2), rng.integers(1, 3, 500), x[:, 3])
+    fit = jx.fit_mle(jx.Mixture(jx.Independent(jx.Categorical()), 2), x, restarts=2)
+    assert (fit.status, fit.flagged) == ("boundary", ["3.probs[0,0]"])
+    assert fit.params["3.probs"][0, 0] == 0
+    assert_allclose(fit.params["3.probs"].sum(axis=1), 1)
+    assert np.isnan(fit.se["3.probs"]).sum() == 1

@@ -85,11 +85,19 @@ class _Examination:
 
     def _forget(self) -> None:
         self.held = self.always_held.copy()
-        self.basis = np.diag(1.0 * ~self.held)
+        self.chart = self._local_chart()  # `held` picks among its coordinates
+        self.basis = self.chart * ~self.held
         self.edges: list[np.ndarray] = []  # directions in which the objective levels off, or never falls
         self.ridges: list[np.ndarray] = []
         self.nulls: list[np.ndarray] = []
         self.runaways: list[np.ndarray] = []
+
+    def _local_chart(self) -> np.ndarray:
+        chart = np.eye(len(self.theta))
+        for _, constraint, at in self.objective.space.blocks():
+            if not self.always_held[at].any():
+                chart[at, at] = constraint.chart(self.theta[at])
+        return chart
 
     def run(self, lane: Lane | None) -> Verdict:
         for _ in range(MOST_PASSES):
@@ -130,20 +138,22 @@ class _Examination:
 
     def _hold_inert(self, spectrum: Spectrum) -> bool:
         """Probe and hold the log coordinates that barely matter. True if the climb must be redone."""
-        root, found = spectrum.root, False
+        if (self.held == self.always_held).all():
+            self.chart = self._local_chart()
+        root, found = self.chart @ spectrum.root, False
         largest = min(LARGEST_LOG_ERROR, 0.03 / np.sqrt(rounding(spectrum.lane.value)))
         while (errors := np.linalg.norm(root, axis=1) * (self.logarithmic & ~self.held)).max() > largest:
             j, found = errors.argmax(), True
             along = root[j] / errors[j]
-            direction = root @ along / errors[j]  # the others follow coordinate j as best they can
-            side = self._probe(spectrum.lane, direction, abs(self.theta[j]), 0.0)
+            direction = self.chart @ (root @ along) / errors[j]  # the others follow coordinate j as best they can
+            side = self._probe(spectrum.lane, direction, abs(self.chart[j] @ self.theta), 0.0)
             if side is None:
                 return True
             (self.edges if side else self.ridges).append((side or 1e6) * direction)
             root = root - np.outer(root @ along, along)
             self.held[j] = True
         if found:
-            self.basis, self.nulls = np.diag(1.0 * ~self.held), []
+            self.basis, self.nulls = self.chart * ~self.held, []
         return found
 
     def _find_runaway(self, spectrum: Spectrum) -> bool:
@@ -211,10 +221,10 @@ class _Examination:
     def _success(self, lane: Lane, spectrum: Spectrum) -> Verdict:
         root, space = spectrum.root, self.objective.space
         found = {"boundary": [], "unidentified": self.ridges + self.nulls, "no_maximum": self.runaways}
-        reached = []
-        for edge in self.edges:
-            moving = np.abs(edge) > np.maximum(1e-3 * np.linalg.norm(root, axis=1), 0.01 * self.logarithmic)
-            is_finite, edge = space.reaches_edge(edge)[moving].all(), 1e6 * edge * moving
+        reached, errors = [], np.linalg.norm(self.chart @ root, axis=1)
+        for edge in (self.chart @ edge for edge in self.edges):
+            moving = np.abs(edge) > np.maximum(1e-3 * errors, 0.01 * self.logarithmic)
+            is_finite, edge = space.reaches_edge(edge)[moving].all(), self.chart @ (1e6 * edge * moving)
             # One positive parameter that grows alone leads to a simpler model, as a t's `df` does.
             is_limit = is_finite or (self.objective.likelihood.is_opaque and space.is_one_bounded(moving))
             status = "boundary" if is_limit else "no_maximum"

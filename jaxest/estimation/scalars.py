@@ -88,7 +88,16 @@ class Scalars:
 
     def concerned(self, verdict: Verdict) -> dict[str, np.ndarray]:
         """For each status that the verdict found, which scalars it is about."""
-        return {status: self._moved(directions, verdict) for status, directions in verdict.directions.items()}
+        return {
+            status: (self._reaching_edges if status == "boundary" else self._moved)(directions, verdict)
+            for status, directions in verdict.directions.items()
+        }
+
+    def _reaching_edges(self, directions: np.ndarray, verdict: Verdict) -> np.ndarray:
+        """A probability that vanishes moves the others too, but not to an edge."""
+        space = self.likelihood.space
+        may_be = {name: constraint.may_be_at_edge(self.params[name]) for name, constraint, _ in space.blocks()}
+        return self._moved(directions, verdict) & (self.flatten(may_be, space.free) > 0)
 
     def _moved(self, directions: np.ndarray, verdict: Verdict) -> np.ndarray:
         errors = 0.0 if verdict.root is None else np.linalg.norm(self.along(verdict.root.T), axis=0)
@@ -102,7 +111,7 @@ class Scalars:
         """The parameters, with those on a constraint's edge moved the last hair's breadth to it."""
         if verdict.status != "boundary" or verdict.edges is None:
             return self.params
-        moved = self.unflatten(self._moved(verdict.edges, verdict))
+        moved = self.unflatten(self._reaching_edges(verdict.edges, verdict))
         constraints = self.likelihood.space.constraints
         return {name: np.where(moved[name], constraints[name].nearest_edge(v), v) for name, v in self.params.items()}
 

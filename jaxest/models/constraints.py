@@ -18,6 +18,7 @@ from jaxest.numerics.trees import Array, pytree, static
 # Beyond this, a probability would round to exactly 0 or 1, where densities have no derivative.
 LARGEST_LOGIT = 33.0
 NEAR_THE_EDGE = 12.0  # a logit
+SMALL_REFERENCE = 4.0  # a log ratio to it
 AS_INFINITE = 1e40  # what formulas are given for an infinite value
 
 
@@ -63,10 +64,18 @@ class Constraint(ABC):
         """Whether the value is already all but at the edge that `direction` leads to, where units allow telling."""
         return True
 
+    def chart(self, theta: np.ndarray) -> np.ndarray:
+        """A matrix, its own inverse, to coordinates in which each edge near `theta` moves only one."""
+        return np.eye(self.size)
+
     @property
     def bounds(self) -> tuple[Array, Array]:
         """The least and the most that each entry of the public value can be."""
         return -np.inf, np.inf
+
+    def may_be_at_edge(self, value: np.ndarray) -> np.ndarray:
+        """False for the entries of a public value that are plainly inside, whatever the units."""
+        return np.ones(self.shape, bool)
 
     def nearest_edge(self, value: np.ndarray) -> np.ndarray:
         return value
@@ -204,6 +213,19 @@ class Simplex(Constraint):
         logs, rates = (np.pad(v.reshape(-1, self.shape[-1] - 1), [(0, 0), (0, 1)]) for v in (theta, direction))
         is_moving = np.abs(rates - np.take_along_axis(rates, logs.argmax(axis=1, keepdims=True), 1)) > 0.01
         return bool((logs < logs.max(axis=1, keepdims=True) - NEAR_THE_EDGE)[is_moving].all())
+
+    def chart(self, theta: np.ndarray) -> np.ndarray:
+        """Where the last entry is small, ratios are taken to the largest."""
+        matrix, length = np.eye(self.size), self.shape[-1] - 1
+        for start in range(0, self.size if length > 1 else 0, max(length, 1)):
+            own = slice(start, start + length)
+            if theta[own].max() > SMALL_REFERENCE:
+                matrix[own, start + theta[own].argmax()] = -1.0
+        return matrix
+
+    def may_be_at_edge(self, value: np.ndarray) -> np.ndarray:
+        is_tiny = value < np.exp(-NEAR_THE_EDGE)
+        return is_tiny | (is_tiny.sum(axis=-1, keepdims=True) == self.shape[-1] - 1)
 
     def nearest_edge(self, value: Array) -> Array:
         return np.round(value)
