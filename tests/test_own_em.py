@@ -124,6 +124,20 @@ def test_a_hand_written_mixture_finds_the_best_maximum_that_has_not_collapsed(un
         np.testing.assert_allclose(fit.se[name][order], errors, rtol=1e-4)
 
 
+def test_a_collapse_onto_tied_values_is_set_aside_unless_there_is_nothing_else():
+    for seed in range(4):
+        fit = jx.fit_mle(gaussians(), np.round(three_clusters() / 1.5), seed=seed)
+        assert fit.status == "ok" and fit.params["scale"].min() > 0.3
+    with pytest.warns(jx.FitWarning, match="no_maximum"):
+        jx.fit_mle(gaussians(), np.repeat([0.0, 1.0, 5.3], 40), restarts=32)
+
+
+def test_a_collapse_in_one_step_is_not_blamed_on_the_steps():
+    x, start = np.r_[three_clusters(), 80.0], {"loc": [0, 8, 70], "scale": [2, 3, 5]}
+    with pytest.warns(jx.FitWarning, match="no_maximum"):
+        assert "scale[2]" in jx.fit_mle(gaussians(), x, init=start).flagged
+
+
 def test_a_start_at_a_spike_is_set_aside():
     x = three_clusters()
     x[:6] = 2.5 + 1e-5 * np.arange(6)

@@ -17,6 +17,7 @@ WIDEST = 8  # lanes in one compiled batch
 WAVE = 32  # starts
 MOST_STARTS = 384
 QUIET_WAVES = 3  # that must find nothing better, unless nearly all starts agree
+VANISHED = 20.0  # a fall in a log coordinate
 FEWEST_COMPARED = 4  # lanes that can show what a component's usual width is
 
 
@@ -135,9 +136,12 @@ class OwnSearch:
     def _collapsed(self, lane: int) -> np.ndarray:
         """The coordinates that show it: a narrow component's location, or a log that rises on towards its edge."""
         objective, theta = self.race.objective, self.race.lanes.theta[lane]
-        is_vanishing = objective.logarithmic & (theta < np.median(self.early, axis=0) - 20)
-        is_vanishing &= bends_at(objective, theta).slope < -0.1
-        return is_vanishing | Sharpness(objective, self.early).collapsed(theta)
+        is_falling = objective.logarithmic & (bends_at(objective, theta).slope < -0.1)
+        found = np.zeros(len(theta), bool)
+        for before in [self.early, self.given] if self.settings.inits else [self.early]:  # one step can be enough
+            found |= is_falling & (theta < np.median(before, axis=0) - VANISHED)
+            found |= Sharpness(objective, before).collapsed(theta)
+        return found
 
     def _without_survivors(self) -> tuple[int, Verdict]:
         race = self.race

@@ -76,8 +76,7 @@ def _bends(objective: Objective, theta: Array) -> Bends:
 
         slope, curvature, squares = total(of_chunk, objective.rows, likelihood.width(4))
         prior_slope, prior_curvature = slope_and_curvature(objective.log_prior)
-        return Bends(
-            slope + prior_slope, curvature + prior_curvature, jnp.sqrt(curvature / squares), curvature**2 / squares
-        )
+        width = jnp.where(jnp.isfinite(squares), jnp.sqrt(curvature / squares), 0.0)  # a full collapse overflows
+        return Bends(slope + prior_slope, curvature + prior_curvature, width, curvature**2 / squares)
 
     return jax.lax.map(lambda j: along(jax.nn.one_hot(j, len(theta), dtype=float)), jnp.arange(len(theta)))

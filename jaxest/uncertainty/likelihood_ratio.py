@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from jaxest.data.dataset import Dataset
 from jaxest.errors import DataError, FitWarning, ModelError, whole_number
 from jaxest.estimation.fit import Fit
 from jaxest.numerics.trees import take
 from jaxest.solvers.progress import Progress
 from jaxest.uncertainty.checks import require_maximum
 from jaxest.uncertainty.comparison import how_rows_differ
-from jaxest.uncertainty.replicates import block_width, refit
+from jaxest.uncertainty.replicates import Replicates, block_width, dataset_of, refit
 from jaxest.uncertainty.resampling import Block, ModelResampler, one_row_each
+from jaxest.uncertainty.splitting import from_splits, n_components
 
 LEEWAY = 1e-3  # statistics this close are equal, as far as two searches can tell
 
@@ -87,7 +89,7 @@ def lr_test(
 
 def _why_not_chi_square(small: Fit, large: Fit) -> str | None:
     inner, outer = small._likelihood, large._likelihood
-    if outer.latent and np.size(small.params.get("weights", 1.0)) != np.size(large.params["weights"]):
+    if n_components(small) != n_components(large):
         return "the numbers of components differ"
     added = [name for name in outer.space.free if name not in inner.space.free]
     if on_edge := [f"`{name}`" for name in added if outer.space.constraints[name].is_edge(inner.space.fixed.get(name))]:
@@ -105,10 +107,25 @@ def _statistics_under(small: Fit, large: Fit, n: int, seed: int, progress: bool 
             renamed = Block(None, {names.get(name, name): drawn for name, drawn in (block.responses or {}).items()})
             null = refit(small, source.data, block, width, search=True)
             alternative = refit(large, rows, renamed, width, search=True)
+            if n_components(large) > n_components(small):
+                for i in np.flatnonzero(np.isfinite(null.loglik) & ~(alternative.loglik >= null.loglik - LEEWAY / 2)):
+                    data = dataset_of(large, rows, take(renamed, i))
+                    alternative.loglik[i] = _loglik_from_splits(small, large, data, take(null, i))
             statistics.append(2 * (alternative.loglik - null.loglik))
             if bar.is_due:
                 bar.show(min(first + width, n), n, "bootstrap")
     return np.concatenate(statistics)
+
+
+def _loglik_from_splits(small: Fit, large: Fit, data: Dataset, null: Replicates) -> float:
+    """For a replicate whose larger fit collapsed or came out lower. It holds the small model, so is no worse."""
+    params = {name: np.where(np.isnan(value), small.params[name], value) for name, value in null.params.items()}
+    try:
+        problem = large._problem.on(data, method="auto", tol=None, max_iter=None)
+    except (DataError, ModelError):
+        return np.nan
+    fit = from_splits(problem, large, small, params, float(null.loglik))
+    return max(fit.loglik if fit else -np.inf, float(null.loglik))
 
 
 def _matching_names(ours: dict[Any, np.ndarray], theirs: dict[Any, np.ndarray]) -> dict[Any, Any]:

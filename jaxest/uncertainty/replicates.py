@@ -54,7 +54,7 @@ def refit(fit: Fit, data: Dataset, block: Block, width: int, *, search: bool = F
     if _is_small_and_regular(fit) and not (search and fit._likelihood.latent):
         _as_lanes(fit, data, block, width, found)
     for i in np.flatnonzero(found.status == ""):
-        put(found, i, _alone(fit, _dataset(fit, data, take(block, i)), search))
+        put(found, i, _alone(fit, dataset_of(fit, data, take(block, i)), search))
     return found
 
 
@@ -111,11 +111,11 @@ def _as_lanes(fit: Fit, data: Dataset, block: Block, width: int, found: Replicat
     params = public_values_of_each(likelihood, thetas)
     if likelihood.latent:
         for i in np.flatnonzero(is_done):
-            is_done[i] = not likelihood.spikes(take(params, i), _dataset(fit, data, take(block, i)))
+            is_done[i] = not likelihood.spikes(take(params, i), dataset_of(fit, data, take(block, i)))
     put(found, is_done, Replicates(take(params, is_done), values[is_done], np.array("ok")))
 
 
-def _dataset(fit: Fit, data: Dataset, own: Block) -> Dataset:
+def dataset_of(fit: Fit, data: Dataset, own: Block) -> Dataset:
     if own.responses is None:
         return Dataset(data.columns, own.counts).keep()
     return Dataset(fit._reading.with_drawn(data.columns, own.responses))

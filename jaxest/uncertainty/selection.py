@@ -1,0 +1,178 @@
+"""Choosing the number of components."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from jaxest.data.table import rows_kept
+from jaxest.errors import DataError, FitWarning, ModelError, listing, whole_number
+from jaxest.estimation.fit import Fit
+from jaxest.estimation.fitting import fit_mle
+from jaxest.estimation.verdict import STATUSES
+from jaxest.models.likelihood import Estimable
+from jaxest.uncertainty.comparison import how_rows_differ
+from jaxest.uncertainty.splitting import from_splits, has_collapsed, leeway, n_components
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CRITERIA = ("aic", "bic", "sabic", "icl")
+MEASURES = ("loglik", "n_params", *CRITERIA, "entropy", "smallest")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """Fits with different numbers of components.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each k: `loglik`, `n_params`, `aic`, `bic`, `sabic`, `icl`, `entropy`, `smallest`, `agreed`,
+        `starts` and `status`.
+    fits : dict
+        The `Fit` for each k.
+    criterion : str
+        The column that decides `k` and `best`.
+    """
+
+    table: "pd.DataFrame"
+    fits: dict[int, Fit]
+    criterion: str
+
+    @property
+    def k(self) -> int:
+        """Of the fits that converged, the one with the lowest criterion."""
+        if not (converged := self._converged):
+            raise ModelError(
+                f"No fit converged, so none is best. At the smallest k: {self.fits[min(self.fits)].message}"
+            )
+        return int(self.table.loc[converged, self.criterion].idxmin())
+
+    @property
+    def best(self) -> Fit:
+        return self.fits[self.k]
+
+    def __repr__(self) -> str:
+        choice = f"Best by {self.criterion.upper()}: k = {self.k}" if self._converged else "No fit converged."
+        return f"{self.table.round(3).to_string()}\n{choice}"
+
+    @property
+    def _converged(self) -> list[int]:
+        return [k for k, fit in self.fits.items() if fit.converged]
+
+
+def select(
+    make_model: Callable[[int], Estimable], ks: Iterable[int], data: Any, *, criterion: str = "bic", **options: Any
+) -> Selection:
+    """Fit a model for each number of components by maximum likelihood, and choose among them.
+
+    Parameters
+    ----------
+    make_model : callable
+        `make_model(k)` returns the model with `k` components.
+    ks : iterable of int
+    data : array, list, dict of arrays, or table
+    criterion : str
+        "bic", "aic", "sabic" (BIC adjusted for sample size) or "icl".
+    **options
+        Those of `fit_mle`, but for `init` and `sampling_weights`.
+
+    Returns
+    -------
+    Selection
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import jaxest as jx
+    >>> from jaxest.uncertainty.selection import select
+    >>> rng = np.random.default_rng(0)
+    >>> x = np.r_[rng.normal(0, 1, 300), rng.normal(10, 1, 100)]
+    >>> select(lambda k: jx.Mixture(jx.Normal(), k), [1, 2], x).k
+    2
+    """
+    import pandas as pd
+
+    ks = _checked(make_model, ks, criterion, options)
+    fits: dict[int, Fit] = {}
+    with _held_warnings() as notes:
+        for k in ks:
+            fit = fit_mle(make_model(k), data, **options)
+            if fits and (difference := how_rows_differ(fits[ks[0]], fit)):
+                raise DataError(f"{difference} The models for k = {ks[0]} and {k} must read the same rows.")
+            sound = [other for other in fits.values() if not has_collapsed(other) and np.isfinite(other.loglik)]
+            fits[k] = _no_lower(fit, max(sound, key=lambda other: other.loglik)) if sound else fit
+    if doubtful := [f"k = {k} is {fit.status}" for k, fit in fits.items() if fit.status not in ("ok", "boundary")]:
+        notes.append(f"The fit for {listing(doubtful)}. See `.fits[k].message`.")
+    if notes:
+        warnings.warn(" ".join(notes), FitWarning, stacklevel=2)
+    table = pd.DataFrame([_row(fit, data) for fit in fits.values()], pd.Index(ks, name="k"))
+    return Selection(table, fits, criterion)
+
+
+def _checked(make_model: Any, ks: Any, criterion: Any, options: dict[str, Any]) -> list[int]:
+    if not callable(make_model):
+        raise ModelError("`make_model` must be a function of k, as in lambda k: jx.Mixture(jx.Normal(), k).")
+    if criterion not in CRITERIA:
+        raise ModelError(f"`criterion` must be one of {list(CRITERIA)}, but is {criterion!r}.")
+    if options.get("init") is not None:
+        raise ModelError("select takes no `init`, since a start suits only one k.")
+    if options.get("sampling_weights") is not None:
+        raise ModelError("With `sampling_weights` there is no AIC or BIC to select by.")
+    if not isinstance(ks, Iterable) or not (ordered := sorted({whole_number(k, "Each of `ks`", 1) for k in ks})):
+        raise ModelError(f"`ks` must list the numbers of components to try, as in range(1, 6), but is {ks!r}.")
+    return ordered
+
+
+@contextmanager
+def _held_warnings() -> Iterator[list[str]]:
+    """Afterwards, the list holds each distinct `FitWarning` that is not about a status. Others are passed on."""
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FitWarning)
+        yield notes
+    for warning in caught:
+        text = str(warning.message)
+        if not issubclass(warning.category, FitWarning):
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+        elif text.partition(":")[0] not in STATUSES and text not in notes:
+            notes.append(text)
+
+
+def _no_lower(fit: Fit, small: Fit) -> Fit:
+    """`fit`, or a better one that starts from `small`."""
+    is_lower = not fit.loglik >= small.loglik - leeway(small.loglik)
+    if n_components(fit) <= n_components(small) or not (is_lower or has_collapsed(fit)):
+        return fit
+    problem = replace(fit._problem.on(fit._observations.data), table=fit._observations.table)
+    better = from_splits(problem, fit, small, small.params, small.loglik)
+    return better if better and (better.converged or not has_collapsed(fit)) else fit
+
+
+def _row(fit: Fit, data: Any) -> dict[str, Any]:
+    measures = dict.fromkeys(MEASURES, np.nan) | {"n_params": fit.n_params}
+    if not has_collapsed(fit):
+        measures |= _measures(fit, data)
+    starts = fit.restarts
+    return measures | {"agreed": int(starts.agrees.sum()), "starts": len(starts), "status": fit.status}
+
+
+def _measures(fit: Fit, data: Any) -> dict[str, Any]:
+    k, entropy, smallest, doubt = n_components(fit), np.nan, 1.0, 0.0
+    if k > 1:
+        shares, counts = rows_kept(fit.responsibilities(data), fit._observations.kept), fit._observations.counts
+        entropy = 1 + np.sum(counts @ (shares * np.log(np.maximum(shares, 1e-300)))) / (fit.n_obs * np.log(k))
+        smallest, doubt = np.min(counts @ shares) / fit.n_obs, -counts @ np.log(shares.max(axis=1))
+    return {
+        "loglik": fit.loglik,
+        "aic": fit.aic,
+        "bic": fit.bic,
+        "sabic": fit.n_params * np.log((fit.n_obs + 2) / 24) - 2 * fit.loglik,
+        "icl": cast(float, fit.bic) + 2 * doubt,
+        "entropy": entropy,
+        "smallest": smallest,
+    }
