@@ -225,11 +225,6 @@ def test_wrong_regressions_are_named(people, terms, options, message):
         bound(terms, people.assign(Intercept=people.age), **options)
 
 
-def test_a_mixture_refuses_a_regression():
-    with pytest.raises(jx.ModelError, match="no regression"):
-        jx.Mixture(jx.Normal(jx.Linear("age")), 2)
-
-
 def test_a_matrix_of_covariates_is_not_copied(rng):
     x = rng.normal(size=(40, 3)).astype(np.float32)
     assert np.shares_memory(matrix(["x"], {"x": x, "y": np.ones(40)}), x)

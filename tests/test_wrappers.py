@@ -175,7 +175,6 @@ def test_a_wrapped_laplace_prior_keeps_its_corner():
         (lambda: Shifted(ZeroInflated(jx.Gamma())), "Put jx.Shifted around Gamma"),
         (lambda: ZeroInflated(jx.MultivariateNormal()), "single numbers"),
         (lambda: ZeroInflated(jx.Poisson(), 1.5), "`zero` must be between"),
-        (lambda: jx.Mixture(ZeroInflated(jx.Poisson()), 2), "component must be"),
         (lambda: jx.fit_map(jx.Normal(ZeroInflated(jx.Normal(0, 1), 0.5)), [1, 2]), "point mass"),
         (lambda: jx.fit_map(jx.Normal(Censored(jx.Normal(0, 1), lower=0)), [1, 2]), "only data can be censored"),
     ],

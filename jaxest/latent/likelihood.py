@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import rows_last, weighted_sum
+from jaxest.families.linear_normal import LinearNormal
 from jaxest.families.summed import SummedFamily
 from jaxest.latent.base import LABEL, Latent, responsibilities, ruled_out
 from jaxest.latent.general import with_covariates
@@ -47,6 +48,10 @@ class MixtureLikelihood(Latent, SummedLikelihood):
     @property
     def numerical_slots(self) -> list[str]:
         return [slot for slot in self.space.free if slot in self.family.rough_slots(self.shared)]
+
+    @property
+    def blur(self) -> float:
+        return 3e-9 * isinstance(self.family, LinearNormal)  # sums of products keep half the covariates' digits
 
     @property
     def fewest_rows(self) -> float:
