@@ -50,7 +50,9 @@ class SummedItems(Items, SummedFamily):
         return jnp.concatenate([jnp.zeros(1), *blocks])
 
     def log_base(self, rows: Params) -> Array:
-        return sum(g.over_answers(lambda f, own: f.log_base(own), rows_last(rows)).sum(axis=0) for g in self.groups)
+        # XLA would add up even the zeros, once for each start.
+        groups = [group for group in self.groups if not isinstance(group.family.log_base(group.stand_in), float)]
+        return sum(g.over_answers(lambda f, own: f.log_base(own), rows_last(rows)).sum(axis=0) for g in groups)
 
     def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
         raise NotImplementedError("Each item is settled by its own count, in `estimate_components`.")
