@@ -49,6 +49,12 @@ BAD_DATA = [
     (VECTORS, {"a": X, "b": X**2, "c": 0.1 * X + 1e3}, "dependent.*column 'a', column 'c'"),
     (VECTORS, np.eye(3), "more than 3 rows"),
     (jx.Dirichlet(), [[0.5, 0.5], [np.nan, 0.1], [0.3, 0.7]], "missing in row 1"),
+    (VECTORS, {"a": [1, 2, 4, 8], "b": [3, np.nan, 1, np.nan]}, "more than 2 values of column 'b', but there are 2"),
+    (
+        VECTORS,
+        {"a": [1, 2, 4, 8, 9], "b": [2, np.nan, 8, 16, 18], "c": [0, 3, 1, 9, 2]},
+        "seen: column 'a', column 'b'",
+    ),
     (VECTORS, {"a": X, "b": X * np.nan}, "Every value of column 'b' is missing"),
     (VECTORS, {"a": [1, 2, 4, 8], "b": [3, np.nan, 3, 3]}, "Every value of column 'b' is 3"),
     (VECTORS, {"a": [1, 2, 4, np.inf], "b": [3, np.nan, 1, 2]}, "infinite values in row 3 of column 'a'"),

@@ -19,7 +19,7 @@ from jaxest.estimation.scalars import Scalars
 from jaxest.estimation.standard_errors import StandardErrors
 from jaxest.estimation.summary import summarise
 from jaxest.estimation.verdict import CONVERGED
-from jaxest.latent.likelihood import responsibilities
+from jaxest.latent.base import prior_shares, responsibilities
 from jaxest.latent.new_rows import for_filling_in, for_new_rows
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import jit, require_x64
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from jaxest.estimation.problem import Problem
+
+OfRows = Callable[[Any, Params, Rows], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,7 +158,7 @@ class Fit:
 
     def log_prob(self, data: Any) -> np.ndarray:
         """Each row's log-likelihood at the estimates; 0 where the response is missing."""
-        return self._by_row(data, row_logliks, 0.0)
+        return self._by_row(data, row_logliks)
 
     def predict(self, data: Any) -> np.ndarray:
         """Each row's expected response, or its probability of each level; NaN where a covariate is missing.
@@ -174,7 +176,7 @@ class Fit:
         """Each row's probability of each component, as (rows, k); the weights where the response is missing."""
         if not self._likelihood.latent:
             raise ModelError(f"{self.model} has no components. Responsibilities need a jx.Mixture.")
-        return self._by_row(data, responsibilities, self.params["weights"])
+        return self._by_row(data, responsibilities, prior_shares)
 
     def classify(self, data: Any) -> np.ndarray:
         """Each row's likeliest component."""
@@ -214,12 +216,13 @@ class Fit:
         flat = {label: self._scalars.flatten(values, names) for label, values in columns.items()}
         return pd.DataFrame(flat, index=self._scalars.names_of(names, labelled=True))
 
-    def _by_row(self, data: Any, function: Callable[[Any, Params, Rows], np.ndarray], if_missing: Any) -> np.ndarray:
+    def _by_row(self, data: Any, function: OfRows, if_missing: OfRows | None = None) -> np.ndarray:
         require_x64()
         columns, present = self._reading.rows(Table(data))
-        values = function(for_new_rows(self._likelihood, columns), self.params, to_rows(columns, None))
+        arguments = for_new_rows(self._likelihood, columns), self.params, to_rows(columns, None)
+        values = function(*arguments)
         if present is not None:
-            values[~present] = if_missing
+            values[~present] = if_missing(*arguments)[~present] if if_missing else 0.0
         return values
 
 

@@ -20,6 +20,9 @@ from jaxest.numerics.trees import Array, Params, pytree, static, take, to_host
 from jaxest.solvers.em import EmStep
 from jaxest.solvers.lane import rounding
 
+# Data with gaps start from EM, which is run until a step gains less than this.
+STARTING_GAIN, STARTING_STEPS = 0.01, 200
+
 
 @pytree
 class Objective:
@@ -152,9 +155,28 @@ class SummedObjective(Objective):
 
     def closed_form(self) -> Array:
         """The maximum if nothing is latent and there are no priors, or else a start."""
-        model, params = self.likelihood, self.space.constrain(jnp.zeros(self.space.size))
-        _, statistics = total(partial(model.e_step, params), self.rows, model.width())
-        return self.space.start_from(model.m_step(statistics, model.origins(params), {}))
+        model, zeros = self.likelihood, jnp.zeros(self.space.size)
+
+        def step(theta: Array) -> tuple[Array, Array]:
+            params = self.space.constrain(theta)
+            loglik, statistics = total(partial(model.e_step, params), self.rows, model.width())
+            return loglik, self.space.start_from(model.m_step(statistics, model.origins(params), {}))
+
+        if not model.has_gaps:
+            return step(zeros)[1]
+
+        # Newton creeps where columns are nearly collinear, and a step of EM costs far less than one of its.
+        def go_on(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            count, _, before, _, theta = state
+            loglik, after = step(theta)
+            return count + 1, loglik - before, loglik, theta, after
+
+        _, gain, _, theta, _ = jax.lax.while_loop(
+            lambda state: (state[0] < STARTING_STEPS) & (state[1] > STARTING_GAIN),
+            go_on,
+            (0, np.inf, -np.inf, zeros, zeros),
+        )
+        return jnp.where(jnp.isnan(gain) | model.collapsed(self.space.constrain(theta)), zeros, theta)
 
     def em_step(self, theta: Array) -> EmStep:
         model, params = self.likelihood, self.space.constrain(theta)

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import GLANCE, Dataset
+from jaxest.data.response import Response
 from jaxest.data.table import Table
 from jaxest.errors import ModelError
-from jaxest.families.gap_reader import GapReader
+from jaxest.families.gap_reader import GapReader, refuse_exact_fits
 from jaxest.families.gaps import Completed, Gaps, complete_diagonal
 from jaxest.families.gaussian import Gaussian, is_point, rounding_floor
 from jaxest.families.reader import Reader
@@ -162,6 +163,8 @@ class MultivariateNormal(Gaussian):
 
     # Missing cells
 
+    response: Response  # of training data with gaps, for messages
+
     @property
     def has_gaps(self) -> bool:  # type: ignore[override]
         return "gaps" in self.constants
@@ -190,7 +193,11 @@ class MultivariateNormal(Gaussian):
         return self._observed_scale(glance.columns["y"], self.gaps.center, self.gaps.unit)
 
     def rows_to_span(self, data: Dataset) -> Dataset | None:
-        return replace(data, columns={"y": self.features(data.columns)}) if self.has_gaps else data
+        if not self.has_gaps:
+            return data
+        if self.is_full and "loc" not in self.fixed:
+            refuse_exact_fits(data.columns["y"], self.response)
+        return replace(data, columns={"y": self.features(data.columns)})
 
     def as_observed(self, drawn: np.ndarray, rows: Params) -> Params:
         return {"y": np.where(np.isnan(rows["y"]), np.nan, drawn) if self.has_gaps else drawn}
@@ -201,18 +208,22 @@ class MultivariateNormal(Gaussian):
 
     def expected_sums(self, rows: Completed, weights: Array) -> Array:
         """The summed statistics, about `loc`, given the observed cells."""
+        return self._sums(rows.offsets, weights) + self.scatter_statistics(self.hidden_scatter(rows, weights))
+
+    def hidden_scatter(self, rows: Completed, weights: Array) -> Array:
+        """The summed covariance of the cells, given the observed ones."""
         if not self.is_full:
-            return self._independent_means(rows) @ weights
+            return jnp.diag(rows.hidden @ weights)
         d = len(rows.offsets)
-        hidden = sum((blocks.summed(d, weights) for blocks in rows.hidden), jnp.zeros((d, d)))
-        return self._sums(rows.offsets, weights) + self.scatter_statistics(hidden)
+        return sum((blocks.summed(d, weights) for blocks in rows.hidden), jnp.zeros((d, d)))
 
     def moments(self, rows: Completed, weights: Array) -> tuple[Array, Array]:
         """Given the observed cells: each row's expected statistics about `loc`, and their summed covariance."""
         d, n = rows.offsets.shape
         if not self.is_full:
             variances = [jnp.zeros(1), rows.hidden @ weights, self._pooled(2 * rows.hidden**2 @ weights)]
-            return self._independent_means(rows), jnp.diag(jnp.concatenate(variances))
+            means = [_with_ones(rows.offsets), self._pooled(rows.offsets**2 + rows.hidden)]
+            return jnp.concatenate(means), jnp.diag(jnp.concatenate(variances))
         hidden = self.scatter_statistics(sum((blocks.dense(d) for blocks in rows.hidden), jnp.zeros((d, d, n))))
         seen = self.statistics({"y": rows.offsets}, jnp.zeros(d))
         # By Isserlis's theorem, the covariance of two products has four terms of this one form.
@@ -223,9 +234,6 @@ class MultivariateNormal(Gaussian):
         at = jnp.asarray(position)
         pairings = [(a[:, None], b[:, None], c, e) for a, b in [(i, j), (j, i)] for c, e in [(i, j), (j, i)]]
         return seen + hidden, sum(terms[at[a, c], at[b, e]] for a, b, c, e in pairings)
-
-    def _independent_means(self, rows: Completed) -> Array:
-        return jnp.concatenate([_with_ones(rows.offsets), self._pooled(rows.offsets**2 + rows.hidden)])
 
     def _observed_scale(self, y: np.ndarray, center: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The location and scale of each column's observed cells; the given ones where it has too few."""

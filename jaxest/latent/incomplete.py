@@ -7,12 +7,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import block_diag
 
-from jaxest.data.rows import weighted_sum
+from jaxest.data.dataset import Dataset
+from jaxest.data.rows import Rows, total, weighted_sum
 from jaxest.families.gaps import Completed
 from jaxest.latent.likelihood import MixtureLikelihood
-from jaxest.numerics.trees import Array, Params, pytree, static
+from jaxest.latent.spikes import find_spikes
+from jaxest.numerics.precision import jit
+from jaxest.numerics.trees import Array, Params, pytree, static, to_host
 
 
 @pytree
@@ -39,8 +43,31 @@ class IncompleteMixtureLikelihood(MixtureLikelihood):
         flat = (means * (responsibilities * jnp.sqrt(weights))[:, None]).reshape(-1, len(weights))
         return block_diag(*squares) - flat @ flat.T
 
+    def spikes(self, public: Params, data: Dataset) -> list[int]:
+        """A large component can be thin by chance too, in a direction that few of its rows are seen in."""
+        if (spikes := super().spikes(public, data)) or "cov" not in set(self.space.free) - set(self.shared):
+            return spikes
+        components, fewest = self._each_component(public), np.full(self.k, self.fewest_rows)
+        if self.k == 1 or not find_spikes(self.family, components, fewest, data):
+            return []
+        sizes, hidden = to_host(_sizes_and_hidden(self, public, data.to_rows()))
+        unseen = np.linalg.eigvals(np.linalg.solve(public["cov"], hidden)).real.max(axis=1)
+        seen = (sizes - unseen) * max(len(data) / data.n_obs, 1)
+        return find_spikes(self.family, components, np.maximum(seen, fewest), data)
+
     def _complete(self, params: Params, chunk: Any, weights: Array) -> tuple[Completed, Array, Array]:
         """The rows as each component completes them, and what `memberships` gives."""
         rows = jax.vmap(self.family.complete, (0, None))(self.components(params), chunk["y"])
         log_weights = jax.vmap(self.log_weights, (None, 0), 1)(params, chunk)
         return rows, *self.share_out(log_weights + rows.log_density, weights)
+
+
+@jit
+def _sizes_and_hidden(model: IncompleteMixtureLikelihood, public: Params, rows: Rows) -> tuple[Array, Array]:
+    params = model.space.from_public(public)
+
+    def of_chunk(chunk: Any, weights: Array) -> tuple[Array, Array]:
+        completed, _, memberships = model._complete(params, chunk, weights)
+        return memberships.sum(axis=1), jax.vmap(model.family.hidden_scatter)(completed, memberships)
+
+    return total(of_chunk, rows, model.width())
