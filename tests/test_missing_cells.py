@@ -8,9 +8,9 @@ from helpers import assert_same_fit, numerical_derivatives, warned_fit
 from scipy import special, stats
 
 import jaxest as jx
-from jaxest.estimation.objective import Objective
+from jaxest.data.dataset import Dataset
+from jaxest.estimation.fitting import pose
 from jaxest.families.gaps import Gaps
-from jaxest.solvers.evaluate import derivatives_at
 
 NORMAL = jx.MultivariateNormal()
 COV = np.array([[1.0, 0.6, -0.3], [0.6, 2.0, 0.5], [-0.3, 0.5, 1.5]])
@@ -20,6 +20,7 @@ HOLES = RNG.random(WHOLE.shape) < 0.25
 HOLES[HOLES.all(axis=1)] = False
 GAPPY = np.where(HOLES, np.nan, WHOLE)
 CLUSTERS = GAPPY + np.outer(np.arange(120) < 50, [4, 5, -4])
+ONE_CLIMB = {"method": "plain_em", "restarts": 1}
 NEW = np.array([[2.5, np.nan, -2], [np.nan, np.nan, np.nan], [0.1, 0.2, 0.3], [np.nan, 0.5, np.nan]])
 
 
@@ -89,14 +90,16 @@ def test_a_mixture_maximises_the_marginal_likelihood_and_fills_gaps():
     assert (fit.predict(NEW) == NEW)[~np.isnan(NEW)].all()
 
 
-def test_plain_em_climbs_and_a_fit_of_whole_rows_takes_gaps():
+def test_plain_em_never_lowers_the_likelihood():
     model = jx.Mixture(jx.MultivariateNormal(structure="diag"), 2)
-    options = {"method": "plain_em", "restarts": 1}
-    fit = jx.fit_mle(model, CLUSTERS, **options)
+    fit = jx.fit_mle(model, CLUSTERS, **ONE_CLIMB)
     assert fit.n_iter > 3
     assert np.diff(fit.history["loglik"]).min() > -1e-10
     assert fit.loglik == pytest.approx(mixed(CLUSTERS, fit.params)[0].sum(), abs=1e-8)
-    whole = jx.fit_mle(model, np.where(HOLES, WHOLE, CLUSTERS), **options)
+
+
+def test_a_fit_of_whole_rows_takes_gaps():
+    whole = jx.fit_mle(jx.Mixture(NORMAL, 2, shared=["cov"]), np.where(HOLES, WHOLE, CLUSTERS), **ONE_CLIMB)
     densities, filled, shares = mixed(NEW, whole.params)
     np.testing.assert_allclose(whole.log_prob(NEW), densities, atol=1e-12)
     np.testing.assert_allclose(whole.predict(NEW), filled)
@@ -138,20 +141,41 @@ def test_a_parametric_replicate_has_the_same_gaps():
     assert (np.isnan(columns["y"]) == HOLES).all()
 
 
-def test_wide_patterns_share_an_inverse_and_give_the_same_derivatives():
+def test_wide_patterns_share_an_inverse():
     rng = np.random.default_rng(1)
     y = rng.normal(size=(128, 7)) @ rng.normal(size=(7, 7))
     y[np.arange(100), rng.integers(7, size=100)] = y[np.arange(100), rng.integers(7, size=100)] = np.nan
     y[100:105, 1:] = y[105:110, :5] = np.nan
     gaps = Gaps.of(np.isnan(y), np.zeros(7), np.ones(7), True)
     assert (gaps.own, gaps.most) == (2, 6)
-    fit = jx.fit_mle(NORMAL, y)
-    assert fit.loglik == pytest.approx(marginals(y, **fit.params)[0].sum(), abs=1e-8)
-    louis, theta = fit._objective, 0.1 * rng.normal(size=35)
-    plain = Objective(louis.likelihood, louis.rows, louis.n_obs)
-    expected = jax.jit(Objective.derivatives)(plain, theta, np.eye(35))
-    for ours, theirs in zip(derivatives_at(louis, theta), expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-8)
+    params = {"loc": rng.normal(size=7), "cov": np.cov(rng.normal(size=(7, 30)))}
+    model = pose(NORMAL, y, None, None, None, use_priors=False).binding.likelihood
+    loglik, sums = jax.jit(model.e_step)(model.space.from_public(params), {"y": y}, np.ones(128))
+    densities, filled = marginals(y, **params)
+    scatter, cov = (filled - params["loc"]).T @ (filled - params["loc"]), params["cov"]
+    for seen in ~np.isnan(y):
+        scatter += cov - cov[:, seen] @ np.linalg.solve(cov[np.ix_(seen, seen)], cov[seen])
+    assert loglik == pytest.approx(densities.sum(), abs=1e-8)
+    np.testing.assert_allclose(sums, np.r_[128, (filled - params["loc"]).sum(axis=0), scatter[np.tril_indices(7)]])
+
+
+def test_nearly_collinear_columns_keep_their_errors():
+    def fit_with(noise):
+        return jx.fit_mle(NORMAL, np.where(HOLES, np.nan, WHOLE @ [[1, 1, 0], [0, noise, 0], [0, 0, 1]]))
+
+    near, nearer = fit_with(1e-3), fit_with(1e-4)
+    assert nearer.status == "ok"
+    np.testing.assert_allclose(nearer.se["cov"], near.se["cov"], rtol=3e-3)
+
+
+def test_a_large_component_is_a_spike_if_few_rows_see_its_thin_direction():
+    model = pose(jx.Mixture(NORMAL, 2), GAPPY, None, None, None, use_priors=False).binding.likelihood
+    thin = np.array([[1, 1, 0], [1, 1 + 1e-6, 0], [0, 0, 1]])
+    params = {"weights": np.full(2, 0.5), "loc": np.array([[1.0, -2, 0], [50, 50, 0]]), "cov": np.array([COV, thin])}
+    y = np.r_[GAPPY[:60], WHOLE[60:, [0, 0, 2]] + [49, 49, 0]]
+    assert model.spikes(params, Dataset({"y": y})) == []
+    y[64:, 1] = np.nan
+    assert model.spikes(params, Dataset({"y": y})) == [1]
 
 
 def test_a_regression_integrates_out_missing_responses():

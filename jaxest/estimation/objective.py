@@ -205,6 +205,12 @@ class SummedObjective(Objective):
         loglik, statistics, variance = total(of_chunk, self.rows, width)
         expected = Expected(model, statistics, model.origins(params))
         gradient, complete, jacobian = expected.curvature(theta, basis)
+        if model.has_gaps:  # its variance is of statistics of its own
+
+            def natural(theta: Array) -> Array:
+                return cast(Any, model).natural_of_variance(self.space.constrain(theta), params).ravel()
+
+            jacobian = jax.vmap(lambda column: jax.jvp(natural, (theta,), (column,))[1], 1)(basis)
         missing = jnp.zeros_like(complete) if variance is None else symmetric(jacobian @ variance @ jacobian.T)
         return finite_or_impossible(loglik) + model.log_prior(params), gradient, complete, missing
 

@@ -26,4 +26,8 @@ class IncompleteLikelihood(SummedFamilyLikelihood):
         return weighted_sum(rows.log_density, weights), self.family.expected_sums(rows, weights)
 
     def statistics_variance(self, params: Params, chunk: Any, weights: Array) -> Array:
-        return self.family.moments(self.family.complete(params, chunk["y"]), weights)[1]
+        return self.family.moments(params, self.family.complete(params, chunk["y"]), weights)[1]
+
+    def natural_of_variance(self, params: Params, at: Params) -> Array:
+        """The coefficients of the statistics that `statistics_variance` takes `at` other parameters."""
+        return self.family.natural_of_moments(params, at)

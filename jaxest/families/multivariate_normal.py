@@ -217,15 +217,19 @@ class MultivariateNormal(Gaussian):
         d = len(rows.offsets)
         return sum((blocks.summed(d, weights) for blocks in rows.hidden), jnp.zeros((d, d)))
 
-    def moments(self, rows: Completed, weights: Array) -> tuple[Array, Array]:
-        """Given the observed cells: each row's expected statistics about `loc`, and their summed covariance."""
+    def moments(self, params: Params, rows: Completed, weights: Array) -> tuple[Array, Array]:
+        """Given the observed cells: each row's expected statistics about `loc`, and their summed covariance.
+
+        The rows are whitened first, or nearly collinear columns would leave no digits in the covariance.
+        """
         d, n = rows.offsets.shape
         if not self.is_full:
             variances = [jnp.zeros(1), rows.hidden @ weights, self._pooled(2 * rows.hidden**2 @ weights)]
             means = [_with_ones(rows.offsets), self._pooled(rows.offsets**2 + rows.hidden)]
             return jnp.concatenate(means), jnp.diag(jnp.concatenate(variances))
-        hidden = self.scatter_statistics(sum((blocks.dense(d) for blocks in rows.hidden), jnp.zeros((d, d, n))))
-        seen = self.statistics({"y": rows.offsets}, jnp.zeros(d))
+        whiten, covs = invert_lower(params["cov"]), sum((b.dense(d) for b in rows.hidden), jnp.zeros((d, d, n)))
+        hidden = self.scatter_statistics(jnp.einsum("ia,abn,jb->ijn", whiten, covs, whiten))
+        seen = self.statistics({"y": whiten @ rows.offsets}, jnp.zeros(d))
         # By Isserlis's theorem, the covariance of two products has four terms of this one form.
         terms = (hidden * weights) @ (seen + hidden / 2).T
         i, j = _pairs(d)
@@ -234,6 +238,14 @@ class MultivariateNormal(Gaussian):
         at = jnp.asarray(position)
         pairings = [(a[:, None], b[:, None], c, e) for a, b in [(i, j), (j, i)] for c, e in [(i, j), (j, i)]]
         return seen + hidden, sum(terms[at[a, c], at[b, e]] for a, b, c, e in pairings)
+
+    def natural_of_moments(self, params: Params, at: Params) -> Array:
+        """As `natural`, up to a constant, for the statistics that `moments` takes `at` other parameters."""
+        if not self.is_full:
+            return self.natural(params, at["loc"])
+        whiten = invert_lower(at["cov"])
+        whitened = {"loc": whiten @ (params["loc"] - at["loc"]), "cov": whiten @ params["cov"]}
+        return self.natural(whitened, jnp.zeros(len(whiten)))
 
     def _observed_scale(self, y: np.ndarray, center: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The location and scale of each column's observed cells; the given ones where it has too few."""

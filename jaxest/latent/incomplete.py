@@ -38,10 +38,14 @@ class IncompleteMixtureLikelihood(MixtureLikelihood):
     def statistics_variance(self, params: Params, chunk: Any, weights: Array) -> Array:
         rows, _, responsibilities = self._complete(params, chunk, 1.0)
         memberships = responsibilities * weights
-        means, within = jax.vmap(self.family.moments)(rows, memberships)
+        means, within = jax.vmap(self.family.moments)(self.components(params), rows, memberships)
         squares = within + (means * memberships[:, None]) @ means.mT
         flat = (means * (responsibilities * jnp.sqrt(weights))[:, None]).reshape(-1, len(weights))
         return block_diag(*squares) - flat @ flat.T
+
+    def natural_of_variance(self, params: Params, at: Params) -> Array:
+        natural = jax.vmap(self.family.natural_of_moments)(self.components(params), self.components(at))
+        return natural.at[:, 0].add(jnp.log(params["weights"]))
 
     def spikes(self, public: Params, data: Dataset) -> list[int]:
         """A large component can be thin by chance too, in a direction that few of its rows are seen in."""
