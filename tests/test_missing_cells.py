@@ -122,9 +122,9 @@ def test_units_and_origins_do_not_matter(unit, origin):
 
 
 def test_counts_repeat_rows_and_empty_rows_are_left_out():
-    counts = np.arange(60) % 3 + 1
-    counted = jx.fit_mle(NORMAL, np.r_[GAPPY[:60], np.full((10, 3), np.nan)], counts=np.r_[counts, np.ones(10)])
-    assert_same_fit(counted, jx.fit_mle(NORMAL, np.repeat(GAPPY[:60], counts, axis=0)))
+    counts = np.arange(80) % 2 + 1
+    counted = jx.fit_mle(NORMAL, np.r_[GAPPY[:80], np.full((10, 3), np.nan)], counts=np.r_[counts, np.ones(10)])
+    assert_same_fit(counted, jx.fit_mle(NORMAL, np.repeat(GAPPY[:80], counts, axis=0)))
 
 
 def test_columns_never_seen_together_leave_their_covariance_unidentified():

@@ -27,7 +27,7 @@ class Blocks(NamedTuple):
     pattern: Array | None  # of each row; None if each has its own
 
     def by_row(self, values: Array) -> Array:
-        return values if self.pattern is None else values[..., self.pattern]
+        return values if self.pattern is None else jnp.asarray(values)[..., self.pattern]
 
     def summed(self, d: int, weights: Array) -> Array:
         if self.pattern is not None:
