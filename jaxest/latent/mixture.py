@@ -88,7 +88,11 @@ class Mixture(Estimable):
     def bind(self, table: Table, request: Request) -> Binding:
         gate = Covariates(self.weights, table) if isinstance(self.weights, Linear) else None
         labels = None if self.labels is None else Labels(self.labels, table, self.k)
-        named = [*request.named, *(gate.variables if gate else ()), *([labels.name] if labels and labels.name else ())]
+        named = [
+            *request.named,
+            *(gate.variables if gate else ()),
+            *([labels.name] if labels and labels.name is not None else ()),
+        ]
         for kind in self.kinds if self.is_unlike else ():
             named += _columns_named(kind, table)
         covariates = gate.training_rows(table, request.counts) if gate else None
@@ -99,7 +103,7 @@ class Mixture(Estimable):
             bind_component(kind, table, replace(request, counts=counts, named=named), j if self.is_unlike else None)
             for j, kind in enumerate(self.kinds)
         ]
-        if len(responses := {c.binding.reading.response for c in components} - {None}) > 1:
+        if len(responses := {name for c in components if (name := c.binding.reading.response)}) > 1:
             raise ModelError(f"The components must describe one response, but have {' and '.join(sorted(responses))}.")
         if self.k == 1:
             gate = covariates = None
@@ -142,7 +146,7 @@ class _Start:
         self.each = [(c.prefix, c.key, c.binding.start, c.init) for c in components]
 
     def __call__(self, data: Dataset) -> Params:
-        guess = {}
+        guess: Params = {}
         for prefix, key, start, init in self.each:
             own = start(data if key is None else Dataset(data.columns[key], data.counts)) if start else init
             guess |= {prefix + slot: value for slot, value in own.items()}
