@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import jaxest as jx
+from jaxest.estimation.problem import Problem
 from jaxest.uncertainty.likelihood_ratio import _statistics_under
 from jaxest.uncertainty.selection import _no_lower, select
 from jaxest.uncertainty.splitting import _split
@@ -105,6 +106,18 @@ def test_the_bootstrap_rejects_one_component_for_two_clear_ones():
     small, large = (jx.fit_mle(normals(k), two_clusters(gap=6), restarts=3) for k in (1, 2))
     test = jx.lr_test(small, large, bootstrap=19)
     assert (test.pvalue, test.df, test.n_failed) == (1 / 20, 3, 0)
+
+
+def test_replicates_keep_the_pattern_of_missing_cells(monkeypatch, rng):
+    x = rng.normal(size=(60, 2)) + 8 * (np.arange(60) % 2)[:, None]
+    x[:9, 0] = x[9:15, 1] = np.nan
+    small, large = (jx.fit_mle(jx.Mixture(jx.MultivariateNormal(), k), x, restarts=1) for k in (1, 2))
+    fitted, on = [], Problem.on
+    monkeypatch.setattr(
+        Problem, "on", lambda self, data, **kw: fitted.append(data.columns["y"]) or on(self, data, **kw)
+    )
+    assert jx.lr_test(small, large, bootstrap=3).pvalue == 1 / 4
+    assert len(fitted) >= 6 and all((np.isnan(y) == np.isnan(x)).all() and (y != x).all() for y in fitted)
 
 
 @pytest.mark.filterwarnings("ignore::jaxest.FitWarning")

@@ -11,7 +11,9 @@ from jaxest.estimation.problem import Problem
 from jaxest.numerics.trees import Params
 
 NUDGES = (0.3, 0.1, 0.01)  # that part the copies of a component, in the coordinates of the data's own scale
-NEGLIGIBLE = 1e-13  # the weight of a component that is added, where none can be copied
+# The weight of a component that is added where none can be copied: to climb from, and to change nothing.
+ADDED, NEGLIGIBLE = 0.1, 1e-13
+UNMOVED = {"max_iter": 0, "method": "plain_em"}
 
 
 def n_components(fit: Fit) -> int:
@@ -29,20 +31,21 @@ def from_splits(problem: Problem, large: Fit, small: Fit, params: Params, loglik
     `problem` has `large`'s model. If no climb ends that high without collapsing, the fit is the split as it stands.
     """
     space, rng = large._likelihood.space, np.random.default_rng(problem.options.seed)
-    splits = [_split(large, small, params, j) for j in range(n_components(small))]
-    thetas = [space.guess(split) for split in splits]
+    thetas = [space.guess(_split(large, small, params, j, ADDED)) for j in range(n_components(small))]
+    weights = np.atleast_1d(params.get("weights", 1.0))
+    exact = _split(large, small, params, int(weights.argmax()) if weights.ndim == 1 else 0)
     nudged = [space.values_at(theta + nudge * rng.normal(size=space.size)) for theta in thetas for nudge in NUDGES]
 
     def solve(inits: list[Params], **options: Any) -> Fit:
         inits = [{name: init[name] for name in space.free} for init in inits]
         return replace(problem, options=problem.options._replace(init=inits, restarts=None, **options)).solve()
 
-    for inits, options in ((nudged, {}), (splits[:1], {}), (splits[:1], {"max_iter": 0, "method": "plain_em"})):
+    for inits, options in ((nudged, {}), ([exact], {}), ([exact], UNMOVED)):
         try:
             fit = solve(inits, **options)
         except ModelError:  # the large model does not allow the small one's values
             continue
-        if not has_collapsed(fit) and fit.loglik >= loglik - leeway(loglik):
+        if (options is UNMOVED or not has_collapsed(fit)) and fit.loglik >= loglik - leeway(loglik):
             # An `init` keeps its order, but this one was not the user's.
             ordered = {name: np.asarray(value) for name, value in large._likelihood.relabel(fit.params).items()}
             if any((ordered[name] != fit.params[name]).any() for name in ordered):
@@ -52,11 +55,11 @@ def from_splits(problem: Problem, large: Fit, small: Fit, params: Params, loglik
 
 
 def leeway(loglik: float) -> float:
-    """Two log-likelihoods this close are equal but for rounding."""
-    return 1e-9 + 1e-12 * abs(loglik)
+    """Two log-likelihoods this close are equal, as far as a search can tell."""
+    return 1e-7 + 1e-12 * abs(loglik)
 
 
-def _split(large: Fit, small: Fit, params: Params, j: int) -> Params:
+def _split(large: Fit, small: Fit, params: Params, j: int, added: float = NEGLIGIBLE) -> Params:
     """The large model's parameters, at which it is the small one with component `j` in several copies."""
     k, more = n_components(small), n_components(large) - n_components(small)
     source, split = np.r_[np.arange(k), np.full(more, j)], dict(large.params)
@@ -68,7 +71,7 @@ def _split(large: Fit, small: Fit, params: Params, j: int) -> Params:
             split[name] = value if value.shape == shape else split[name]
         elif value.size == k * np.prod(shape[1:]):
             split[name] = value.reshape(k, *shape[1:])[source]
-    shares = 1 / np.bincount(source)[source] if is_copied else np.r_[np.ones(k), np.full(more, NEGLIGIBLE)]
+    shares = 1 / np.bincount(source)[source] if is_copied else np.r_[np.ones(k), np.full(more, added)]
     weights = np.asarray(params["weights"]) if k > 1 else np.ones(1)
     if np.ndim(split["weights"]) == 1:
         weights = weights[source] * shares if weights.ndim == 1 else split["weights"]
