@@ -94,12 +94,21 @@ def test_samples_have_labels_and_can_be_read_back(fit):
     assert_allclose(fit.log_prob(drawn[:400]), logsumexp(log_joint(fit.params, named), axis=1), atol=1e-9)
 
 
-def test_a_class_that_closes_in_on_two_answers_is_a_spike(fit, table):
+def test_a_class_that_closes_in_on_one_answer_is_a_spike(fit, table):
     data, likelihood = fit._observations.data, fit._likelihood
-    narrow = fit.params | {"weights": np.array([0.98, 0.02]), "weight.scale": np.array([1e-6, 1e-10])}
-    assert likelihood.spikes(narrow, data) == [1]
-    assert likelihood.spikes(narrow | {"weights": np.array([0.7, 0.3])}, data) == []
-    assert likelihood.spikes(narrow | {"weight.scale": np.array([1e-6, 2e-6])}, data) == []
+    on_one = {"weight.loc": np.array([1e-6, table.weight.max()]), "weight.scale": np.array([2e-6, 1e-12])}
+    assert likelihood.spikes(fit.params | on_one, data) == [1]
+    assert likelihood.spikes(fit.params, data) == []
+
+
+def test_a_class_that_skips_an_item_leaves_only_that_item_unidentified(table):
+    skips = (np.arange(len(table)) % 3 == 0) & table.height.notna()
+    data = table.assign(height=table.height + 30 * skips, weight=table.weight.mask(skips | table.height.isna()))
+    with pytest.warns(jx.FitWarning, match="unidentified"):
+        fit = jx.fit_mle(MIXED, data, init={"height.loc": [1e9, 1e9 + 30], "height.scale": [2.0, 2.0]}, restarts=2)
+    j = fit.params["height.loc"].argmax()
+    assert fit.flagged == [f"weight.loc[{j}]", f"weight.scale[{j}]"]
+    assert_allclose(fit.params["weight.loc"][1 - j], data.weight.mean(), rtol=1e-6)
 
 
 def test_a_parametric_replicate_keeps_the_gaps(fit):

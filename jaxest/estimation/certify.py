@@ -15,6 +15,7 @@ from jaxest.estimation.objective import Objective
 from jaxest.estimation.poles import pole_at
 from jaxest.estimation.spectrum import WEAK_UNLESS_SETTLED, Spectrum
 from jaxest.estimation.verdict import STATUSES, Verdict
+from jaxest.families.independent_answers import unanswered_coordinates
 from jaxest.numerics.trees import Array, take
 from jaxest.solvers.driver import Batch, Trace
 from jaxest.solvers.evaluate import values_at
@@ -47,6 +48,8 @@ def certify(
     The coordinates in `held` stay where they are, and so do those that pick from a list.
     """
     held = held | (objective.space.n_listed() > 0)
+    if (unanswered := unanswered_coordinates(objective.likelihood, theta, objective.rows) & ~held).any():
+        return _with_ridges(certify(objective, theta, budget, tol, on_round, None, held | unanswered), unanswered)
     verdict = _Examination(objective, theta, budget, tol, on_round, held).run(None if held.any() else lane)
     if budget == 0 or (noisy := noisy_point(objective, verdict.theta)) is None:
         return verdict
@@ -59,6 +62,13 @@ def certify(
     limit = examination.run(None)
     # Down an exponential, what is left to gain is twice Newton's estimate.
     return replace(limit, value=sound.value + 2 * sound.gain, steps=[]) if edge.any() and limit.converged else verdict
+
+
+def _with_ridges(verdict: Verdict, coordinates: np.ndarray) -> Verdict:
+    if not verdict.converged:
+        return verdict
+    ridges = np.vstack([*verdict.directions.get("unidentified", []), 1e6 * np.eye(len(coordinates))[coordinates]])
+    return replace(verdict, status="unidentified", directions=verdict.directions | {"unidentified": ridges})
 
 
 def outwards(theta: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:

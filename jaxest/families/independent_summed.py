@@ -19,7 +19,8 @@ from jaxest.families.independent_items import Items
 from jaxest.families.summed import Settle, SummedFamily
 from jaxest.numerics.trees import Array, Params
 
-UNANSWERED = 1e-12  # a share of a component's rows
+NEGLIGIBLE = 1e-12  # a share of a component's rows
+STRAY_RATE = 0.05  # of the rate at which all the rows answer
 
 
 class SummedItems(Items, SummedFamily):
@@ -59,14 +60,14 @@ class SummedItems(Items, SummedFamily):
 
     def estimate_components(self, held: Params, statistics: Array, origins: Array, shared: Collection[str]) -> Params:
         estimates: Params = {}
-        start = 1
+        start, sizes = 1, statistics[:, 0]
         for group, own_origins in self._with(origins):
             n_items, length = len(group.names), _block_length(group)
             blocks = statistics[:, start : start + n_items * length].reshape(-1, n_items, length)
-            blocks, start = _with_counts(group, blocks, statistics[:, 0]), start + n_items * length
+            start += n_items * length
             for index in alike((group.slots_in(held, i), group.slots_in(shared, i)) for i in range(n_items)):
                 at = np.array(index) if len(index) < n_items else slice(None)
-                estimates |= _estimates(group.part(index), held, blocks[:, at], own_origins[:, at], shared)
+                estimates |= _estimates(group.part(index), held, blocks[:, at], sizes, own_origins[:, at], shared)
         return estimates
 
     def rough_slots(self, shared: Collection[str]) -> Collection[str]:
@@ -97,6 +98,16 @@ class SummedItems(Items, SummedFamily):
         return [(g, p.reshape(*p.shape[:-1], *g.center.shape)) for g, p in zip(self.groups, parts, strict=True)]
 
 
+def is_unanswered(item: Any, own_slots: Collection[str], answers: Array, sizes: Array) -> Array:
+    """Which components have nothing to estimate an item from, given the slots that each is free to choose.
+
+    A density that can narrow would collapse on the few strays that it takes from the tails of the others.
+    """
+    if not item.can_collapse(own_slots):
+        return answers < NEGLIGIBLE * sizes
+    return (answers < item.fewest_rows(1)) & (answers < STRAY_RATE * sizes * answers.sum() / sizes.sum())
+
+
 def _first_kept(family: SummedFamily) -> int:
     """Tallies of outcomes add up to a count, so theirs would only widen the matrix products."""
     return int(isinstance(family, Counted | Binomial))
@@ -106,17 +117,16 @@ def _block_length(group: Group) -> int:
     return group.family.n_statistics(group.center[0].size) - _first_kept(group.family)
 
 
-def _with_counts(group: Group, blocks: Array, sizes: Array) -> Array:
-    """The items' own statistics, as (components, items, features)."""
-    if _first_kept(group.family):
-        blocks = jnp.concatenate([blocks.sum(axis=-1, keepdims=True), blocks], axis=-1)
-    # Any estimate suits a component that never answers an item, so it gets that of all the rows.
-    is_unanswered = blocks[..., :1] < UNANSWERED * sizes[:, None, None]
-    return jnp.where(is_unanswered, UNANSWERED * blocks.sum(axis=0), blocks)
+def _estimates(group: Group, held: Params, blocks: Array, sizes: Array, origins: Array, shared: Any) -> Params:
+    """The group's items have the same slots held and shared. `blocks` is (components, items, features)."""
+    tied = group.slots_in(shared, 0)
 
-
-def _estimates(group: Group, held: Params, blocks: Array, origins: Array, shared: Collection[str]) -> Params:
     def of_item(family: SummedFamily, held: Params, statistics: Array, origins: Array) -> Params:
-        return family.estimate_components(held, statistics, origins, group.slots_in(shared, 0))
+        if _first_kept(family):
+            statistics = jnp.concatenate([statistics.sum(axis=1, keepdims=True), statistics], axis=1)
+        # Any estimate suits a component that never answers an item, so it gets that of all the rows.
+        skips = is_unanswered(family, set(family.slots) - {*held, *tied}, statistics[:, 0], sizes)
+        statistics = jnp.where(skips[:, None], NEGLIGIBLE * statistics.sum(axis=0), statistics)
+        return family.estimate_components(held, statistics, origins, tied)
 
     return group.unstacked(jax.vmap(of_item, (0, 0, 1, 1))(group.family, group.stacked(held), blocks, origins))

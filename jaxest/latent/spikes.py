@@ -8,7 +8,8 @@ maximum found is one of these.
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.families.independent_summed import SummedItems
+from jaxest.families.independent_answers import answer_counts
+from jaxest.families.independent_summed import SummedItems, is_unanswered
 from jaxest.families.summed import SummedFamily
 from jaxest.numerics.trees import Params
 
@@ -42,13 +43,23 @@ def find_spikes(family: SummedFamily, components: list[Params], sizes: np.ndarra
 
 
 def _spikes_in_items(family: SummedItems, components: list[Params], sizes: np.ndarray, data: Dataset) -> list[int]:
-    """Each item is judged alone, by its share of the rows. A width that the components share cannot narrow in one."""
+    """Each item is judged alone, by the rows that answer it. A width that the components share cannot narrow in one."""
+    answers = np.tile(sizes[:, None], len(family.items))
+    if np.isnan(data.columns["y"][:, [item.column for item in family.narrowing()]]).any():
+        stacked = {slot: np.stack([component[slot] for component in components]) for slot in family.slots}
+        answers = np.asarray(answer_counts(family, stacked, sizes, data.to_rows())[0]) * sizes.sum() / data.n_obs
     spikes: set[int] = set()
     for item in family.narrowing():
-        own, answered = [item.own(component) for component in components], item.answered(data)
-        own_slots = [slot for slot in own[0] if any(np.any(c[slot] != own[0][slot]) for c in own)]
-        if len(answered) and item.family.can_collapse(own_slots):
-            spikes.update(find_spikes(item.family, own, sizes * answered.n_obs / data.n_obs, answered))
+        own = [item.own(component) for component in components]
+        unshared = [slot for slot in own[0] if any(np.any(c[slot] != own[0][slot]) for c in own)]
+        if not item.family.can_collapse(unshared):
+            continue
+        # A component that skips the item has the width of all its answers, and is excused unless it has narrowed.
+        spreads = np.ravel([item.family.spread(component) for component in own])
+        skips = is_unanswered(item.family, unshared, answers[:, item.column], sizes)
+        judged = np.flatnonzero(~skips | (spreads < BESIDE_THE_COMPONENTS * spreads[~skips].min(initial=np.inf)))
+        found = find_spikes(item.family, [own[j] for j in judged], answers[judged, item.column], item.answered(data))
+        spikes.update(judged[found].tolist())
     return sorted(spikes)
 
 
