@@ -217,3 +217,26 @@ def test_a_class_may_never_give_the_commonest_answer():
     assert fit.params["3.probs"][0, 0] == 0
     assert_allclose(fit.params["3.probs"].sum(axis=1), 1)
     assert np.isnan(fit.se["3.probs"]).sum() == 1
+
+
+def test_classes_far_apart_keep_their_digits(table):
+    is_far = np.arange(len(table)) % 3 == 0
+    far = table.assign(height=table.height.fillna(1e9) - 1e9 * is_far)
+    fit = jx.fit_mle(MIXED, far, init={"height.loc": [0, 1e9], "height.scale": [1e3, 1e3]}, restarts=2)
+    assert fit.status == "ok"
+    assert_allclose(np.sort(fit.params["height.scale"]), np.sort(far.height.groupby(is_far).std(ddof=0)), rtol=1e-6)
+    assert_allclose(fit.loglik, logsumexp(log_joint(fit.params, far), axis=1).sum(), atol=1e-7)
+
+
+def test_repeated_patterns_are_fitted_as_counts():
+    x = np.tile([[0, 1], [1, 1], [1, np.nan], [0, 0]], (50, 1))
+    fit = jx.fit_mle(jx.Independent(jx.Bernoulli()), x)
+    assert (fit.n_obs, fit.restarts.rows[0]) == (200, 4)
+    assert fit.params == pytest.approx({"0.p": 1 / 2, "1.p": 2 / 3})
+
+
+def test_many_like_items_keep_their_own_coordinates():
+    x = np.random.default_rng(0).poisson(np.arange(1, 10) ** 2, (50, 9))
+    fit = jx.fit_mle(jx.Independent(jx.Poisson()), x)
+    assert_allclose(list(fit.params.values()), x.mean(axis=0))
+    assert_allclose(list(fit.se.values()), np.sqrt(x.mean(axis=0) / 50))

@@ -89,8 +89,7 @@ def _binding(likelihood: Likelihood, family: "Family", reading: FamilyReading, d
     start = partial(family.start, fixed=family.fixed)
     if isinstance(likelihood, RegressionLikelihood):
         start = partial(start_regression, family, likelihood)
-    repeats = family.is_discrete and data.columns["y"].size == len(data) and len(data.columns) == 1
-    return Binding(likelihood, data, reading, repeats, start)
+    return Binding(likelihood, data, reading, family.has_repeats(data), start)
 
 
 def _refuse_flat_data(family: "Family", data: Dataset, response: Response) -> None:

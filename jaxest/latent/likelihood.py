@@ -70,7 +70,7 @@ class MixtureLikelihood(Latent, SummedLikelihood):
         return [slot for slot in self.family.slots if slot not in self.shared]
 
     def centred(self) -> Self:
-        return self if self.is_centred or not self.family.origin_slot else replace(self, is_centred=True)
+        return self if self.is_centred or not self.family.has_origin else replace(self, is_centred=True)
 
     def components(self, params: Params) -> Params:
         """Every slot with a leading axis k."""
@@ -81,7 +81,7 @@ class MixtureLikelihood(Latent, SummedLikelihood):
 
     def origins(self, params: Params) -> Array:
         if self.is_centred:
-            return self.components(params)[str(self.family.origin_slot)]
+            return jax.vmap(self.family.origin_of)(self.components(params))
         return jnp.broadcast_to(self.center, (self.k, *self.center.shape))
 
     def natural(self, params: Params, origins: Array) -> Array:

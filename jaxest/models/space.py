@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -15,6 +16,7 @@ from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params, pytree, static
 
 MOST_PARAMETERS = 2_000_000
+WORTH_STACKING = 8
 MOST_ENTRIES = 50_000_000  # as reported, which for a diagonal covariance includes the zeros
 
 
@@ -67,12 +69,37 @@ class Space:
 
     def constrain(self, theta: Array) -> Params:
         """The working form of every parameter, fixed ones included."""
-        return self.from_public(self.fixed) | {name: c.constrain(theta[at]) for name, c, at in self.blocks()}
+        free: Params = {}
+        for names, stack, places in self._stacks():
+            values = jax.vmap(lambda constraint, part: constraint.constrain(part))(stack, theta[places])
+            free |= dict(zip(names, jnp.unstack(values), strict=True))
+        each = {name: free[name] if name in free else c.constrain(theta[at]) for name, c, at in self.blocks()}
+        return self.from_public(self.fixed) | each
 
     def unconstrain(self, params: Params) -> Array:
         """Coordinates of the given parameters, and 0 for the others."""
-        parts = [c.unconstrain(params[name]) if name in params else jnp.zeros(c.size) for name, c, _ in self.blocks()]
+        done: Params = {}
+        for names, stack, _ in self._stacks(params):
+            values = jnp.stack([params[name] for name in names])
+            done |= dict(zip(names, jnp.unstack(jax.vmap(type(stack).unconstrain)(stack, values)), strict=True))
+        parts = [
+            done[name] if name in done else c.unconstrain(params[name]) if name in params else jnp.zeros(c.size)
+            for name, c, _ in self.blocks()
+        ]
         return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, parts)])
+
+    def _stacks(self, among: Collection[str] | None = None) -> Iterator[tuple[tuple[str, ...], Constraint, np.ndarray]]:
+        """Where many constraints are alike: their names, themselves as one, and their places. It compiles as one."""
+        alike: dict[Any, list[tuple[str, Constraint, np.ndarray]]] = {}
+        for name, constraint, at in self.blocks():
+            if among is None or name in among:
+                leaves, structure = jax.tree.flatten(constraint)
+                form = structure, tuple(map(np.shape, leaves))
+                alike.setdefault(form, []).append((name, constraint, np.arange(at.start, at.stop)))
+        for blocks in alike.values():
+            if len(blocks) >= WORTH_STACKING:
+                names, constraints, places = zip(*blocks, strict=True)
+                yield names, jax.tree.map(lambda *leaves: jnp.stack(leaves), *constraints), np.array(places)
 
     def start_from(self, params: Params) -> Array:
         """As `unconstrain`, but a value that is not allowed starts at the data's own location or scale."""
