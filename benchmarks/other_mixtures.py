@@ -20,6 +20,13 @@ def pomegranate(counts: np.ndarray) -> GeneralMixtureModel:
     return GeneralMixtureModel(components, random_state=0, check_data=False).fit(torch.from_numpy(counts))
 
 
+def steps_on_death_notices() -> dict[str, int]:
+    """Hasselblad's counts of days with 0 to 9 notices, on which plain EM is famously slow."""
+    days, start = [162, 267, 271, 185, 111, 61, 27, 8, 3, 1], {"weights": [0.3, 0.7], "rate": [1.0, 2.5]}
+    model = jx.Mixture(jx.Poisson(), 2)
+    return {m: jx.fit_mle(model, np.arange(10), counts=days, init=start, method=m).n_iter for m in ("em", "plain_em")}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -53,9 +60,9 @@ def main() -> None:
                 "short by": f"{short:,.1f}",
                 "ratio": f"{other / seconds:.1f}x",
             }
-    print(
-        f"\n{n:,} rows, k = {K}; {RESTARTS} restarts against one start\n{pd.DataFrame(rows).to_string(index=False, na_rep='')}"
-    )
+    print(f"\n{n:,} rows, k = {K}; {RESTARTS} restarts against one start")
+    print(pd.DataFrame(rows).to_string(index=False, na_rep=""))
+    print(f"\nThe death notices, from one start: {steps_on_death_notices()}")
 
 
 if __name__ == "__main__":

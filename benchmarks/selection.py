@@ -13,7 +13,6 @@ from sklearn.mixture import GaussianMixture
 from timing import print_versions, timed
 
 import jaxest as jx
-from jaxest.uncertainty.selection import select
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "scripts"))
 from fit_simulated import positive, random_mixture, simulate
@@ -46,7 +45,7 @@ def main() -> None:
     def make_model(k: int) -> jx.Mixture:
         return jx.Mixture(jx.MultivariateNormal(), k)
 
-    ours, chosen = timed(lambda: select(make_model, KS, x, restarts=args.restarts, progress=False), 3)
+    ours, chosen = timed(lambda: jx.select(make_model, KS, x, restarts=args.restarts, progress=False), 3)
     scikit_learn_loop(x[:1000], 1)  # it compiles nothing, so a little warms it up
     started = time.perf_counter()
     peer = scikit_learn_loop(x, args.restarts)

@@ -52,6 +52,7 @@ from jaxest.uncertainty.delta import delta
 from jaxest.uncertainty.likelihood_ratio import lr_test
 from jaxest.uncertainty.profile import profile_interval
 from jaxest.uncertainty.robust import robust_se
+from jaxest.uncertainty.selection import Selection, select
 
 enable_x64()
 
@@ -92,6 +93,7 @@ __all__ = [
     "NormalInverseWishart",
     "Ordinal",
     "Poisson",
+    "Selection",
     "Shifted",
     "StudentT",
     "Truncated",
@@ -115,5 +117,6 @@ __all__ = [
     "profile_interval",
     "real",
     "robust_se",
+    "select",
     "simplex",
 ]

@@ -22,18 +22,19 @@ NIW = jx.NormalInverseWishart([1, -1], 2, 5, SCALE)
 
 def m_step(model, y):
     """The public values after an M step from `SHARES`, and the steepest slope of its objective there."""
-    likelihood = pose(model, y, None, None, None, use_priors=True).binding.likelihood
+    binding = pose(model, y, None, None, None, use_priors=True).binding
+    likelihood, rows = binding.likelihood, binding.data.glance().columns
 
     @jax.jit
-    def step(likelihood, theta):
+    def step(likelihood, rows, theta):
         origins = likelihood.origins(likelihood.space.constrain(theta))
-        q = expected.Expected(likelihood, likelihood.summed_statistics({"y": y}, origins, SHARES), origins)
+        q = expected.Expected(likelihood, likelihood.summed_statistics(rows, origins, SHARES), origins)
         theta = q.maximise(theta)
         return likelihood.space.to_public(likelihood.space.constrain(theta)), jax.grad(q.value_and_natural, 0, True)(
             theta
         )[0]
 
-    params, slopes = step(likelihood, np.zeros(likelihood.space.size))
+    params, slopes = step(likelihood, rows, np.zeros(likelihood.space.size))
     return params, np.abs(slopes).max()
 
 
@@ -65,6 +66,11 @@ PAIRS = [
     ),
     (jx.MultivariateNormal(prior=NIW), VECTORS, NIW_MODE),
     (jx.MultivariateNormal(structure="diag", prior=NIW), VECTORS, {"cov": NIW_MODE["cov"] * np.eye(2)}),
+    (
+        jx.Independent({"a": jx.Categorical(jx.Dirichlet([2, 3, 0.5])), "b": jx.Poisson(jx.Gamma(3, 2))}),
+        {"a": COUNTS % 3, "b": COUNTS},
+        {"a.probs": LEVELS / LEVELS.sum(axis=1, keepdims=True), "b.rate": (SHARES @ COUNTS + 2) / (SIZES + 2)},
+    ),
     (jx.MultivariateNormal(cov=jx.InverseWishart(5, SCALE)), VECTORS, normal_mode(VECTORS, [0, 0], 0, SCALE, 8)),
 ]
 

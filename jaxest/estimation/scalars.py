@@ -102,7 +102,9 @@ class Scalars:
     def _moved(self, directions: np.ndarray, verdict: Verdict) -> np.ndarray:
         errors = 0.0 if verdict.root is None else np.linalg.norm(self.along(verdict.root.T), axis=0)
         changes = np.abs(self.along(directions))
-        is_moved = changes > NOTICEABLE * errors
+        # On a bent ridge a direction has only about eight digits, so a far smaller share of it is no movement.
+        largest = np.max(changes / np.maximum(errors, 1e-100), axis=1, keepdims=True)
+        is_moved = changes > np.clip(1e-6 * largest, NOTICEABLE, 1.0) * errors
         # A gap that vanishes between ordered values moves none of them noticeably.
         is_moved[np.arange(len(changes)), changes.argmax(axis=1)] |= ~is_moved.any(axis=1)
         return np.asarray(is_moved.any(axis=0))

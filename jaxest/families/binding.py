@@ -74,7 +74,7 @@ def _declare(
     with_prior = [*family.priors, *(family.joint_prior.slots if family.joint_prior else ())] * request.use_priors
     free = [slot for slot in family.slots if slot not in family.fixed and slot not in with_prior]
     if request.fitting and (family.can_collapse(free) or family.can_collapse_on(glance.columns, free)):
-        _refuse_flat_data(family, data, reading.reader.response)
+        refuse_flat_data(family, data, reading.reader.response)
     return slots, regressors, center
 
 
@@ -92,7 +92,7 @@ def _binding(likelihood: Likelihood, family: "Family", reading: FamilyReading, d
     return Binding(likelihood, data, reading, family.has_repeats(data), start)
 
 
-def _refuse_flat_data(family: "Family", data: Dataset, response: Response) -> None:
+def refuse_flat_data(family: "Family", data: Dataset, response: Response) -> None:
     """A density that can narrow has no maximum on data that do not vary in some direction."""
     if not (spanned := family.rows_to_span(data)):
         return
@@ -111,12 +111,12 @@ def _refuse_flat_data(family: "Family", data: Dataset, response: Response) -> No
         return
     if n <= d:
         raise DataError(f"A full covariance of {d} columns needs more than {d} rows, but there are {n}.")
-    if _dependent_columns(glance).size and (dependent := _dependent_columns(y)).size:
+    if dependent_columns(glance).size and (dependent := dependent_columns(y)).size:
         names = listing([response.label_of(j, d) for j in dependent])
         raise DataError(f"These are linearly dependent, so their covariance is singular: {names}. Drop one of them.")
 
 
-def _dependent_columns(y: np.ndarray) -> np.ndarray:
+def dependent_columns(y: np.ndarray) -> np.ndarray:
     size = np.maximum(np.maximum(y.max(axis=0), -y.min(axis=0).astype(float)), np.finfo(float).tiny)
     root: Array = np.zeros((0, y.shape[1]))
     for start in range(0, len(y), 4 * GLANCE):

@@ -1,10 +1,13 @@
 """The categorical distribution."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.families.conjugate import PseudoData
+from jaxest.families.dirichlet import Dirichlet
 from jaxest.families.formulas import log_of
 from jaxest.families.labelled import Labelled, pick
 from jaxest.families.summed import Settle, SummedFamily
@@ -40,6 +43,13 @@ class Counted(SummedFamily):
 
     def natural(self, params: Params, origin: Array) -> Array:
         return jnp.concatenate([jnp.zeros(1), jnp.maximum(log_of(params, "probs"), LOG_ZERO)])
+
+    def pseudo_data(self, priors: Mapping[str, Any], joint: Any, origins: Array) -> PseudoData | None:
+        if not isinstance(prior := priors.get("probs"), Dirichlet):
+            return None
+        # The size only divides the counts, and 1 more keeps that of an empty component from 0.
+        counts = prior.pseudo_counts + jnp.zeros_like(origins)
+        return PseudoData(("probs",), jnp.concatenate([jnp.ones_like(counts[..., :1]), counts], -1), slice(1, None))
 
     def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
         return {"probs": settle("probs", means[:, 1:], lambda counts: counts / counts.sum(axis=-1, keepdims=True))}

@@ -13,7 +13,7 @@ class PseudoData(NamedTuple):
 
     slots: tuple[str, ...]
     statistics: Array  # (statistics,), or with a leading axis of components
-    counts: slice | None = None  # the totals that must be positive, or else the mode is on an edge
+    counts: slice | Array | None = None  # the totals that must be positive, or else the mode is on an edge
     narrowing: Array | None = None  # further rows that count only in the divisor of the last slot, a width
 
     def mode(self, estimates: Params, statistics: Array) -> Params:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxest.data.response import Response
 from jaxest.data.table import Table
 from jaxest.errors import DataError, listing
-from jaxest.families.binding import _dependent_columns
+from jaxest.families.binding import dependent_columns
 from jaxest.families.reader import Reader
 from jaxest.numerics.trees import Params
 
@@ -61,7 +61,7 @@ def refuse_exact_fits(y: np.ndarray, response: Response) -> None:
         return
     columns = np.arange(d)
     # Each round has fewer columns, and so more rows in which all of them are seen.
-    while 1 < len(dependent := columns[_dependent_columns(whole)]) < len(columns):
+    while 1 < len(dependent := columns[dependent_columns(whole)]) < len(columns):
         columns, whole = dependent, y[np.ix_(seen[:, dependent].all(axis=1), dependent)]
     if len(dependent) > 1 and np.ptp(whole, axis=0).all():
         names = listing([response.label_of(j, d) for j in dependent])

@@ -10,7 +10,7 @@ import numpy as np
 from jaxest.data.dataset import GLANCE, Dataset
 from jaxest.data.response import Response
 from jaxest.errors import ModelError
-from jaxest.families.binding import _refuse_flat_data
+from jaxest.families.binding import refuse_flat_data
 from jaxest.families.family import Family
 from jaxest.families.independent_groups import Group, Item, ItemPriors, as_index, grouped, qualified
 from jaxest.families.labelled import Labelled
@@ -140,7 +140,7 @@ class Items(Family):
             family, own = item.family, item.answered(data)
             free = [slot for slot, value in family.given.items() if value is None and not family.joint_prior]
             if family.can_collapse(free) or family.can_collapse_on(own.columns, free):
-                _refuse_flat_data(family, own, Response((item.name,)))
+                refuse_flat_data(family, own, Response((item.name,)))
 
     def scipy(self, params: Params) -> Any:
         raise ModelError("Independent has no distribution function.")

@@ -4,7 +4,7 @@ After the row's own 1, each item has a block of its family's statistics, which i
 is missing. So each item keeps its own count, and a missing answer is a factor of 1.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -14,10 +14,11 @@ import numpy as np
 from jaxest.data.rows import rows_last
 from jaxest.families.binomial import Binomial
 from jaxest.families.categorical import Counted
+from jaxest.families.conjugate import HasConjugate, PseudoData
 from jaxest.families.independent_groups import Group, alike, qualified
 from jaxest.families.independent_items import Items
 from jaxest.families.summed import Settle, SummedFamily
-from jaxest.numerics.trees import Array, Params
+from jaxest.numerics.trees import Array, Params, take
 
 NEGLIGIBLE = 1e-12  # a share of a component's rows
 STRAY_RATE = 0.05  # of the rate at which all the rows answer
@@ -69,6 +70,26 @@ class SummedItems(Items, SummedFamily):
                 at = np.array(index) if len(index) < n_items else slice(None)
                 estimates |= _estimates(group.part(index), held, blocks[:, at], sizes, own_origins[:, at], shared)
         return estimates
+
+    def pseudo_data(self, priors: Mapping[str, Any], joint: Any, origins: Array) -> PseudoData | None:
+        """The items' priors that are only counts. Those on a width are left to Newton."""
+        slots: list[str] = []
+        blocks, counts = [jnp.zeros((*origins.shape[:-1], 1))], [np.zeros(1, bool)]
+        for group, own_origins in self._with(origins):
+            first, length = _first_kept(group.family), _block_length(group)
+            for i, name in enumerate(group.names):
+                family, own = take(group.family, i), {s: priors[qualified(name, s)] for s in group.slots_in(priors, i)}
+                origin = jnp.take(own_origins, i, origins.ndim - 1)
+                pseudo = family.pseudo_data(own, None, origin) if own and isinstance(family, HasConjugate) else None
+                block, is_count = jnp.zeros((*origins.shape[:-1], length)), np.zeros(first + length, bool)
+                if pseudo and pseudo.counts is not None:
+                    block, is_count[pseudo.counts] = block + pseudo.statistics[..., first:], True
+                    slots += [qualified(name, slot) for slot in pseudo.slots]
+                blocks.append(block)
+                counts.append(is_count[first:])
+        return (
+            PseudoData(tuple(slots), jnp.concatenate(blocks, -1), np.flatnonzero(np.hstack(counts))) if slots else None
+        )
 
     def rough_slots(self, shared: Collection[str]) -> Collection[str]:
         return {

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxest.families.categorical import Counted
 from jaxest.families.conjugate import HasConjugate, PseudoData
 from jaxest.families.dirichlet import Dirichlet
 from jaxest.numerics.trees import Array
@@ -17,10 +16,6 @@ def pseudo_data(model: Any, statistics: Array, origins: Array) -> list[PseudoDat
     family, found = model.family, []
     if isinstance(family, HasConjugate):
         found.append(family.pseudo_data(priors, model.space.joint_prior, origins))
-    if isinstance(family, Counted) and isinstance(prior := priors.get("probs"), Dirichlet):
-        # The size only divides the counts, and 1 more keeps that of an empty component from 0.
-        totals = jnp.ones_like(statistics).at[..., 1:].set(prior.pseudo_counts)
-        found.append(PseudoData(("probs",), totals, slice(1, None)))
     if isinstance(prior := priors.get("weights"), Dirichlet):
         found.append(PseudoData(("weights",), jnp.zeros_like(statistics).at[:, 0].set(prior.pseudo_counts), slice(1)))
     return [pseudo for pseudo in found if pseudo and numerical.isdisjoint(pseudo.slots)]

@@ -69,7 +69,7 @@ def assemble(
     first = components[0]
     own: Any = first.binding.likelihood
     is_plain = first.key is None and isinstance(weights.constraint, Simplex)
-    is_summed = is_plain and own.summed and not (has_labels and own.has_gaps)
+    is_summed = is_plain and own.summed
     space = Space.of(parameters, fixed, use_priors, own.space.joint_prior if is_summed else None)
     if space.n_listed().any() or any(prior.corner() for prior in space.priors.values()):
         raise ModelError("A mixture's components need smooth priors, which Choice and Laplace are not.")

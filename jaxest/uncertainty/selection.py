@@ -89,10 +89,9 @@ def select(
     --------
     >>> import numpy as np
     >>> import jaxest as jx
-    >>> from jaxest.uncertainty.selection import select
     >>> rng = np.random.default_rng(0)
     >>> x = np.r_[rng.normal(0, 1, 300), rng.normal(10, 1, 100)]
-    >>> select(lambda k: jx.Mixture(jx.Normal(), k), [1, 2], x).k
+    >>> jx.select(lambda k: jx.Mixture(jx.Normal(), k), [1, 2], x).k
     2
     """
     import pandas as pd
