@@ -7,6 +7,8 @@ import pandas as pd
 import torch
 from pomegranate.distributions import Poisson
 from pomegranate.gmm import GeneralMixtureModel
+from scipy import stats
+from scipy.special import logsumexp
 from timing import print_versions, timed
 
 import jaxest as jx
@@ -15,9 +17,16 @@ K, COVARIATES, RESTARTS = 3, 4, 32
 
 
 def pomegranate(counts: np.ndarray) -> GeneralMixtureModel:
-    """One start, to its default tolerance."""
-    components = [Poisson(check_data=False) for _ in range(K)]
+    """One start, to its default tolerance. It is handed the start, since its own fails on tied counts."""
+    components = [Poisson(torch.from_numpy(row + 0.1 * (j + 1)), check_data=False) for j, row in enumerate(counts[:K])]
     return GeneralMixtureModel(components, random_state=0, check_data=False).fit(torch.from_numpy(counts))
+
+
+def loglik_of(peer: GeneralMixtureModel, counts: np.ndarray) -> float:
+    """Its weights are float32, and must be made to sum to 1."""
+    weights = np.asarray(peer.priors, float)
+    each = [stats.poisson.logpmf(counts, np.asarray(d.lambdas, float)).sum(axis=1) for d in peer.distributions]
+    return logsumexp(each, axis=0, b=weights[:, None] / weights.sum()).sum()
 
 
 def steps_on_death_notices() -> dict[str, int]:
@@ -54,7 +63,7 @@ def main() -> None:
         rows.append({"components": name, "jaxest s": f"{seconds:.3f}", "status": fit.status})
         if data is counts or data is panel:
             other, peer = timed(lambda d=data: pomegranate(d), 1)
-            short = fit.loglik - float(peer.log_probability(torch.from_numpy(data)).double().sum())
+            short = fit.loglik - loglik_of(peer, data)
             rows[-1] |= {
                 "pomegranate s": f"{other:.2f}",
                 "short by": f"{short:,.1f}",
