@@ -168,6 +168,10 @@ def test_every_start_collapses(x):
     assert "degenerate" in fit.summary()
 
 
+def test_as_many_components_as_distinct_values_all_collapse():
+    warned_fit("degenerate", jx.Mixture(jx.Normal(), 3), np.repeat([0.0, 1.0, 5.3], 40))
+
+
 def test_a_sign_error_has_no_maximum():
     fit = warned_fit("no_maximum", jx.Model(lambda p, x: (x - p["m"]) ** 2, {"m": jx.real()}), [1.0, 2.0, 4.0])
     assert fit.flagged == ["m"] and "sign" in fit.message

@@ -1,6 +1,7 @@
 """From the lanes of a race to one winner with a verdict. The same check follows every solver."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
         lane = next((i for i in level if (v := race.entries[i].verdict) and v.status != "not_converged"), live[0])
         verdict = race.entries[lane].verdict = race.entries[lane].verdict or _judge(race, lane, width)
         race.lanes.theta[lane], race.lanes.value[lane] = verdict.theta, verdict.value
-        if race.likelihood.latent and (verdict.reason == "unbounded" or race.is_spike(verdict.theta)):
+        if race.likelihood.latent and (_is_point(race.likelihood, verdict) or race.is_spike(verdict.theta)):
             race.retire(lane, "degenerate")
         elif not verdict.is_clear and _all_others_collapsed(race, lane):
             race.retire(race.agreeing(lane), "not_converged")
@@ -42,6 +43,12 @@ def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
     theta, status = race.lanes.theta[lane], race.entries[lane].retired or "not_converged"
     value = value_at(_soft(race.objective.careful()), theta)
     return lane, Verdict(status, theta, value, reason="" if status == "degenerate" else "non-finite")
+
+
+def _is_point(model: Any, verdict: Verdict) -> bool:
+    """Whether the finish has run a component down to one value."""
+    may_have = model.summed and not verdict.converged
+    return verdict.reason == "unbounded" or (may_have and bool(model.collapsed(model.space.constrain(verdict.theta))))
 
 
 def _is_displaced(race: Race, lane: int) -> bool:
