@@ -69,9 +69,7 @@ class _Search:
             kinds = ["listed"] * len(starts)
         lane, verdict = self._climb(starts, kinds, min(WIDEST, power_of_two(len(starts))) if self.is_cheap else 1)
         settings = self.settings
-        if settings.is_textbook or race.likelihood.summed or n_listed.any():
-            return lane, verdict
-        if self._is_final(verdict):
+        if settings.is_textbook or race.likelihood.summed or n_listed.any() or self._is_final(verdict):
             return lane, verdict
         was_hard = not verdict.is_clear or race.lanes.n_iter[lane] > HARD_CLIMB
         if was_hard and self.is_cheap and settings.method == "newton" and np.isfinite(verdict.value):

@@ -1,6 +1,5 @@
 """The Hessian of a model with linear predictors, as `X.T @ (w * X)` with each row's `w` from autodiff."""
 
-from dataclasses import fields
 from functools import partial
 from itertools import combinations_with_replacement, pairwise
 from typing import Any
@@ -26,7 +25,7 @@ class LinearObjective(Objective):
 
     def resolving(self) -> Objective:
         # Rotating a finished Hessian cannot bring back what rounding has taken from it.
-        return Objective(**{field.name: getattr(self, field.name) for field in fields(self)})
+        return self.as_kind(Objective)
 
     def careful(self) -> Objective:
         return self.resolving().careful()

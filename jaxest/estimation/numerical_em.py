@@ -1,6 +1,5 @@
 """EM for a mixture whose components have no closed-form M step. Newton's method climbs Q in its place."""
 
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -41,7 +40,7 @@ class NumericalEmObjective(Objective):
         return value, gradient, complete, complete - self.derivatives(theta, basis)[2]
 
     def _expected(self, theta: Array) -> "_Expected":
-        return _Expected(**{field.name: getattr(self, field.name) for field in fields(self)}, at=theta)
+        return self.as_kind(_Expected, at=theta)
 
 
 @pytree

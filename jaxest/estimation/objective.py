@@ -1,9 +1,9 @@
 """A likelihood and its rows, as the functions of `theta` that solvers call."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ from jaxest.solvers.lane import rounding
 
 # Data with gaps start from EM, which is run until a step gains less than this.
 STARTING_GAIN, STARTING_STEPS = 0.01, 200
+
+Kind = TypeVar("Kind", bound="Objective")
 
 
 @pytree
@@ -66,6 +68,10 @@ class Objective:
     def resolving(self) -> "Objective":
         """The same function, with derivatives that are taken directly along the basis."""
         return self
+
+    def as_kind(self, kind: type[Kind], **more: Any) -> Kind:
+        """The same likelihood and rows, as another kind of objective."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(Objective)}, **more)
 
     def for_lanes(self, lanes: int) -> "Objective":
         return replace(self, lanes=lanes if self.likelihood.takes_lanes else 1)

@@ -1,7 +1,6 @@
 """A family that is linear in its statistics, with those summed once, so that the climb reads no rows."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -24,9 +23,8 @@ class SummarisedObjective(SummedObjective):
     @classmethod
     def of(cls, objective: SummedObjective) -> Objective:
         """`objective` itself if the statistics would cancel, as they do for very narrow densities."""
-        own = {field.name: getattr(objective, field.name) for field in fields(objective)}
         statistics, base = objective.evaluate(_summarise)
-        summarised = cls(**own, statistics=statistics, base=base)
+        summarised = objective.as_kind(cls, statistics=statistics, base=base)
         return summarised if _is_precise(summarised) else objective
 
     def evaluate(self, function: Callable[..., Any], *args: Array) -> Any:

@@ -9,7 +9,7 @@ from jaxest.families.gaussian import rounding_floor
 from jaxest.families.normal import Normal
 from jaxest.families.regression import RegressionLikelihood
 from jaxest.families.summed import Settle
-from jaxest.numerics.linalg import cholesky, invert_lower
+from jaxest.numerics.linalg import cholesky, from_lower, invert_lower
 from jaxest.numerics.precision import EPS
 from jaxest.numerics.trees import Array, Params
 
@@ -64,9 +64,7 @@ class LinearNormal(Normal):
 
     def estimate(self, means: Array, origins: Array, settle: Settle) -> Params:
         d = origins.shape[1]
-        position = np.zeros((d + 1, d + 1), int)
-        position[np.tril_indices(d + 1)] = np.arange(1, means.shape[1])
-        products = means[:, np.maximum(position, position.T)]
+        products = from_lower(means[:, 1:], d + 1)
         gram, cross, square = products[:, :d, :d], products[:, :d, d], products[:, d, d]
         sizes = jnp.sqrt(jnp.diagonal(gram, axis1=1, axis2=2)) + 1e-150
         whiten = (

@@ -20,7 +20,7 @@ from jaxest.families.reader import Reader
 from jaxest.families.summed import Settle
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.models.covariance import CovarianceRoot, DiagonalRoot
-from jaxest.numerics.linalg import cholesky, invert_lower
+from jaxest.numerics.linalg import cholesky, from_lower, invert_lower
 from jaxest.numerics.special import LOG_ROOT_TWO_PI
 from jaxest.numerics.trees import Array, Params
 
@@ -131,9 +131,7 @@ class MultivariateNormal(Gaussian):
         loc = settle("loc", origins + mean)
         miss = loc - origins - mean
         if self.is_full:
-            position = np.zeros((d, d), int)
-            position[np.tril_indices(d)] = np.arange(squares.shape[1])
-            cov = squares[:, np.maximum(position, position.T)] - _outer(mean) + _outer(miss)
+            cov = from_lower(squares, d) - _outer(mean) + _outer(miss)
             cov += d * rounding_floor(mean)[:, None] * np.eye(d)
             return {"loc": loc, "cov": settle("cov", cov, cholesky)}
         shift = miss**2 - mean**2 + rounding_floor(mean)

@@ -137,7 +137,7 @@ class GeneralMixture(Latent):
     def points(self, columns: Any) -> np.ndarray:
         part = self.parts[0]
         if part.family is None:
-            return side_by_side(jax.tree.leaves(part.rows(columns)))
+            return _as_points(jax.tree.leaves(part.rows(columns)))
         rows = part.rows(columns)
         with np.errstate(all="ignore"):
             features = part.family.features(rows)
@@ -195,14 +195,14 @@ class GeneralMixture(Latent):
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *results)
 
 
-def side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+def _as_points(columns: list[np.ndarray]) -> np.ndarray:
     cells = np.column_stack([np.reshape(column, (len(column), -1)) for column in columns]).astype(float)
     return np.nan_to_num(cells[:, :MOST_FEATURES], posinf=0.0, neginf=0.0)
 
 
 def with_covariates(features: np.ndarray, covariates: list[np.ndarray]) -> np.ndarray:
     """The response is repeated, so that it counts for about as much as the covariates do."""
-    return side_by_side([features] * min(sum(x.shape[1] for x in covariates) or 1, 8) + covariates)
+    return _as_points([features] * min(sum(x.shape[1] for x in covariates) or 1, 8) + covariates)
 
 
 @jit

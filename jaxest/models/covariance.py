@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.models.constraints import Constraint
-from jaxest.numerics.linalg import cholesky
+from jaxest.numerics.linalg import cholesky, from_lower
 from jaxest.numerics.trees import Array, pytree, static
 
 
@@ -27,9 +27,7 @@ class CovarianceRoot(Constraint):
 
     def constrain(self, theta: Array) -> Array:
         d = self.shape[-1]
-        position = np.zeros((d, d), int)
-        position[np.tril_indices(d)] = np.arange(d * (d + 1) // 2)
-        entries = theta.reshape(*self.shape[:-2], -1)[..., position]
+        entries = from_lower(theta.reshape(*self.shape[:-2], -1), d)
         diagonal = np.eye(d, dtype=bool)
         root = jnp.where(diagonal, jnp.exp(jnp.where(diagonal, entries, 0.0)), entries * np.tri(d))
         return root * jnp.reshape(self.unit, (-1, 1))

@@ -17,6 +17,13 @@ def symmetric(matrix: Array) -> Array:
     return 0.5 * (matrix + matrix.mT)
 
 
+def from_lower(entries: Array, d: int) -> Array:
+    """The symmetric matrices whose lower triangles, row by row, are the last axis of `entries`."""
+    position = np.zeros((d, d), int)
+    position[np.tril_indices(d)] = np.arange(d * (d + 1) // 2)
+    return entries[..., np.maximum(position, position.T)]
+
+
 @jax.custom_jvp
 def cholesky(matrix: Array) -> Array:
     """The lower factor, with NaN in it if the matrix is not positive definite."""
