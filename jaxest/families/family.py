@@ -151,6 +151,15 @@ class Family(Formulas, Estimable):
         """The least and the most that a value can be, given the fixed slots."""
         return self.support
 
+    def span_in(self, row: Params) -> tuple[Array, Array]:
+        """As `span`, given the known columns too, and covering every component of a mixture. On the host."""
+        least, most = self.span()
+        return np.min(least), np.max(most)
+
+    def stand_in(self, row: Params, d: int) -> Array:
+        """For a family of vectors: a response of length `d` in the support, given the known columns."""
+        return np.full(d, 1 / d)
+
     def corner(self) -> tuple[Array, Array] | None:
         """If the log-density is a constant less `slope * abs(y - at)`: `at` and `slope`."""
         return None

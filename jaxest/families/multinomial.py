@@ -64,6 +64,9 @@ class Multinomial(Counted):
         inside = super().in_support(row)
         return inside & (row["y"].sum(axis=-1) == self.known(row, "trials"))[..., None] if self.has_trials else inside
 
+    def stand_in(self, row: Params, d: int) -> Array:
+        return np.multiply.outer(self._trials(row), np.arange(d) == 0)
+
     def check_known(self, key: str, values: np.ndarray) -> tuple[np.ndarray, str]:
         return np.isfinite(values) & (values >= 0) & is_whole(values), "whole numbers of trials"
 

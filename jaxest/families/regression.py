@@ -72,11 +72,18 @@ class RegressionLikelihood(FamilyLikelihood, LinearLikelihood):
 
     def log_density_given(self, params: Params, predictors: Params, row: Any) -> Array:
         slots = params | self._through_links(predictors)
-        value = self.family.log_density(slots, row)
+        return self._within_limits(slots, self.family.log_density(slots, row), -jnp.inf)
+
+    def draw(self, params: Params, key: Array, row: Any) -> Array:
+        slots = self.slots_at(params, row)
+        return self._within_limits(slots, self.family.draw(slots, key, row), jnp.nan)
+
+    def _within_limits(self, slots: Params, value: Array, otherwise: float) -> Array:
+        """`value`, unless a link has taken a slot out of its range."""
         for slot, regressor in self.regressors.items():
             if regressor.limits is not None:
                 is_allowed = jnp.all((slots[slot] > regressor.limits[0]) & (slots[slot] < regressor.limits[1]))
-                value = jnp.where(is_allowed | jnp.isnan(slots[slot]).any(), value, -jnp.inf)
+                value = jnp.where(is_allowed | jnp.isnan(slots[slot]).any(), value, otherwise)
         return value
 
     def log_density(self, params: Params, row: Any) -> Array:

@@ -80,6 +80,10 @@ class Shifted(Wrapper):
         least, most = self.inner.span()
         return (least + self.fixed["shift"], most + self.fixed["shift"]) if "shift" in self.fixed else self.support
 
+    def span_in(self, row: Params) -> tuple[Array, Array]:
+        (least, most), shift = self.inner.span_in(row), self.fixed.get("shift")
+        return self.support if shift is None else (least + np.max(shift), most + np.min(shift))
+
     def corner(self) -> tuple[Array, Array] | None:
         corner = self.inner.corner()
         return corner and (corner[0] + self.fixed["shift"], corner[1])

@@ -67,6 +67,10 @@ class Truncated(Wrapper):
     def span(self) -> tuple[Array, Array]:
         return self._narrowed(*self.inner.span())
 
+    def span_in(self, row: Params) -> tuple[Array, Array]:
+        (least, most), (low, high) = self.inner.span_in(row), self._bounds(row)
+        return np.fmax(least, low), np.fmin(most, high)
+
     def corner(self) -> tuple[Array, Array] | None:
         return self.inner.corner()
 

@@ -65,7 +65,8 @@ class Uniform(Family):
         return jnp.where(is_low, smaller, larger), jnp.where(is_low, larger, smaller)
 
     def draw(self, params: Params, key: Array, row: Params) -> Array:
-        return jax.random.uniform(key, shape_of(params), float, params["low"], params["high"])
+        drawn = jax.random.uniform(key, shape_of(params), float, params["low"], params["high"])
+        return jnp.where(params["low"] < params["high"], drawn, jnp.nan)
 
     def expected(self, params: Params, row: Params) -> Array:
         return (params["low"] + params["high"]) / 2

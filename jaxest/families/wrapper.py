@@ -75,6 +75,9 @@ class Wrapper(Family):
     def span(self) -> tuple[Array, Array]:
         return self.inner.span()
 
+    def span_in(self, row: Params) -> tuple[Array, Array]:
+        return self.inner.span_in(row)
+
     def mode_of(self, params: Params) -> Array:
         return self.mode_within(params, -np.inf, np.inf)
 

@@ -1,0 +1,66 @@
+"""`simulate`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from jaxest.errors import ModelError, whole_number
+from jaxest.estimation.fit import draw_responses
+from jaxest.estimation.unseen import Unseen, bind_unseen
+from jaxest.models.likelihood import Estimable
+from jaxest.numerics.trees import concatenate
+
+BLOCK_CELLS = 2**21  # of covariates and responses on the device at once
+MOST_CELLS = 10**9
+
+
+def simulate(model: Estimable, params: Mapping[str, Any], n: int, *, seed: int, covariates: Any = None) -> Any:
+    """Draw a data set from a model. Row `i` depends only on the seed, `i` and its own covariates.
+
+    Parameters
+    ----------
+    model : family, Mixture or Model
+    params : dict
+        Shaped like a fit's `params`. Fixed slots may be left out.
+    n : int
+        The number of rows.
+    seed : int
+    covariates : dict of arrays or table, optional
+        `n` rows of the columns that the model reads besides its response.
+
+    Returns
+    -------
+    array, dict of arrays or pandas table
+        Data that `fit_mle(model, data)` accepts. An array if the model names no column, a pandas table if
+        `covariates` is one and can hold the response, and else a dict. A response with no name is "y".
+
+    Examples
+    --------
+    >>> import jaxest as jx
+    >>> data = jx.simulate(jx.Normal(), {"loc": 3.0, "scale": 2.0}, 10_000, seed=0)
+    >>> print(jx.fit_mle(jx.Normal(), data).params["loc"].round(0))
+    3.0
+    """
+    n, seed = whole_number(n, "`n`", 1), whole_number(seed, "`seed`", 0)
+    unseen = bind_unseen(model, params, n, covariates)
+    data = unseen.as_data(draw_rows(unseen, seed, 0, n), unseen.covariates)
+    if hasattr(covariates, "iloc") and isinstance(data, dict) and all(column.ndim == 1 for column in data.values()):
+        return type(covariates)(data, index=covariates.index)
+    return data
+
+
+def draw_rows(unseen: Unseen, seed: int, first: int, count: int) -> Any:
+    """The raw draws of the rows numbered from `first`."""
+    width = sum(leaf[0].size for leaf in jax.tree.leaves(unseen.data.columns))
+    if count * width > MOST_CELLS:
+        raise ModelError(
+            f"{count:,} rows would take {8e-9 * count * width:,.0f} GB; the limit is {MOST_CELLS:,} numbers."
+        )
+    key, step, end = jax.random.PRNGKey(seed % 2**63), max(BLOCK_CELLS // width, 1), first + count
+    return concatenate(
+        [
+            draw_responses(unseen.likelihood, unseen.params, key, unseen.columns(at, min(step, end - at)), at)
+            for at in range(first, end, step)
+        ]
+    )
