@@ -48,6 +48,9 @@ class Coefficients(Constraint):
     def unconstrain(self, value: Array) -> Array:
         return jnp.concatenate([part.unconstrain(own) for part, own in self._parts(value)], axis=-1)
 
+    def log_jacobian(self, value: Array) -> Array:
+        return sum(part.log_jacobian(own) for part, own in self._parts(value))
+
     def contains(self, value: np.ndarray) -> bool:
         return all(part.contains(own) for part, own in self._parts(value))
 

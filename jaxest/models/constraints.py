@@ -56,6 +56,10 @@ class Constraint(ABC):
     def logarithmic(self) -> np.ndarray:
         """Which coordinates are logs or logits, so that a step of 1 is moderate in any units."""
 
+    @abstractmethod
+    def log_jacobian(self, value: Array) -> Array:
+        """At a public value: the log of the volume of public values that a unit of the coordinates covers."""
+
     def reaches_edge(self, direction: np.ndarray) -> np.ndarray:
         """For each coordinate, whether going on for ever in `direction` ends at a finite value."""
         return self.logarithmic() & (direction < 0)
@@ -148,6 +152,13 @@ class Bounded(Constraint):
         theta = jnp.log((self.high - value if self.low is None else value - self.low) / self.unit)
         return jnp.where(theta == -jnp.inf, -LARGEST_LOGIT, theta) if self.closed else theta
 
+    def log_jacobian(self, value: Array) -> Array:
+        if self.low is None:
+            slopes = jnp.broadcast_to(self.unit, self.shape) if self.high is None else self.high - value
+        else:
+            slopes = (value - self.low) * (1.0 if self.high is None else (self.high - value) / (self.high - self.low))
+        return jnp.sum(jnp.log(slopes))
+
     def contains(self, value: np.ndarray) -> bool:
         low, high = self.bounds
         inside = (value >= low) & (value <= high) if self.closed else (value > low) & (value < high)
@@ -199,6 +210,9 @@ class Simplex(Constraint):
         logs = jnp.maximum(jnp.log(value), -LARGEST_LOGIT)
         return logs[..., :-1] - logs[..., -1:]
 
+    def log_jacobian(self, value: Array) -> Array:
+        return jnp.sum(jnp.log(value))
+
     def contains(self, value: np.ndarray) -> bool:
         return bool(np.all(value >= 0) and np.allclose(value.sum(axis=-1), 1, rtol=0, atol=1e-6))
 
@@ -247,6 +261,10 @@ class Ordered(Constraint):
 
     def unconstrain(self, value: Array) -> Array:
         return jnp.concatenate([value[..., :1], jnp.log(jnp.diff(value, axis=-1))], axis=-1)
+
+    def log_jacobian(self, value: Array) -> Array:
+        # Each coordinate depends on one gap, and this tangent widens every gap by 1.
+        return -jnp.sum(jnp.log(jax.jvp(self.unconstrain, (value,), (jnp.ones(self.shape).cumsum(axis=-1),))[1]))
 
     def contains(self, value: np.ndarray) -> bool:
         return bool(np.isfinite(value).all() and (np.diff(value, axis=-1) > 0).all())

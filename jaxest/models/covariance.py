@@ -37,6 +37,10 @@ class CovarianceRoot(Constraint):
         entries = (value / jnp.reshape(self.unit, (-1, 1)))[..., i, j]
         return jnp.where(i == j, jnp.log(jnp.where(i == j, entries, 1.0)), entries)
 
+    def log_jacobian(self, value: Array) -> Array:
+        row, diagonal = np.arange(self.shape[-1]), jnp.diagonal(cholesky(value), axis1=-2, axis2=-1)
+        return jnp.sum(np.log(2) + (len(row) + 1 - row) * jnp.log(diagonal) + row * jnp.log(self.unit))
+
     def contains(self, value: np.ndarray) -> bool:
         variances = np.diagonal(value, axis1=-2, axis2=-1)
         if not (np.isfinite(value).all() and (variances > 0).all()):
@@ -102,6 +106,9 @@ class DiagonalRoot(Constraint):
 
     def unconstrain(self, value: Array) -> Array:
         return jnp.log(value / self.unit)
+
+    def log_jacobian(self, value: Array) -> Array:
+        return jnp.sum(jnp.log(2 * self.from_public(value) ** 2))
 
     def contains(self, value: np.ndarray) -> bool:
         variances = np.diagonal(value, axis1=-2, axis2=-1)[..., : len(self.unit)]

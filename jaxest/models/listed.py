@@ -36,6 +36,9 @@ class Listed(Constraint):
     def unconstrain(self, value: Array) -> Array:
         return self._gaps(self.to_public(value)).argmin(axis=-1).astype(float)
 
+    def log_jacobian(self, value: Array) -> Array:
+        return 0.0
+
     def contains(self, value: np.ndarray) -> bool:
         return bool((self._gaps(value).min(axis=-1) == 0).all())
 
