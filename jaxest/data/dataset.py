@@ -1,5 +1,6 @@
 """Checked columns on the host, with their counts: what is subsampled and then placed on the device."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,26 @@ class Dataset:
     @property
     def n_obs(self) -> float:
         return len(self) if self.counts is None else float(self.counts.sum())
+
+    @property
+    def largest_sample(self) -> int:
+        return len(self)
+
+    def digest(self) -> "Dataset":
+        """Rows in memory that include every label, extreme and pattern of gaps: here, all of them."""
+        return self
+
+    def outline(self) -> "Dataset":
+        """These data, for code that sums over them and looks at `columns` only for what `digest` can tell."""
+        return self
+
+    def unchanged(self) -> AbstractContextManager[None]:
+        """Around any reading after the fit. Data that were too large to copy are refused if they have changed."""
+        return nullcontext()
+
+    def plain_errors(self) -> AbstractContextManager[None]:
+        """Around compiled code that may read from a source, and would hide the type of an error in that."""
+        return nullcontext()
 
     def to_rows(self, **options: Any) -> Rows:
         return to_rows(self.columns, self.counts, **options)

@@ -30,6 +30,9 @@ class Design:
     def learn_counts(self, columns: Columns, kept: np.ndarray | None, counts: np.ndarray) -> None:
         """Before the first `matrix`: how often each of the rows in `kept` occurs."""
 
+    def require_rowwise(self) -> None:
+        """Refuse terms that would have to see all the rows at once."""
+
     def matrix(self, columns: Columns, kept: np.ndarray | None, n_rows: int) -> np.ndarray:
         """The rows in `kept`, with no column for the intercept."""
         parts = [rows_kept(columns[name], kept) for name in self.variables]

@@ -5,6 +5,7 @@ baseline, and keeps levels that no row has. So it is given only clean columns.
 """
 
 import keyword
+import math
 import numbers
 import re
 import warnings
@@ -15,11 +16,13 @@ from typing import Any
 import numpy as np
 
 from jaxest.data.design import Columns, Design, as_factor, side_by_side
+from jaxest.data.memory import gigabytes, require_memory
 from jaxest.data.table import Table, cells_of, factorise, in_all_rows, numeric, quoted, rows_kept
 from jaxest.errors import DataError, ModelError, listing, name_rows
 
 MOST_CELLS = 2**30  # in the indicators of one column's levels
 MOST_LEVELS = 10_000
+COPIES = 2  # of the matrix, while it is being built
 MOST_REPEATED = 2**21  # rows that counts are written out to, for a transform to learn from
 PLAIN_CALL = re.compile(r"(C|log|np\.log)\(\w+\)")
 FOR_MISSING = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
@@ -79,8 +82,16 @@ class FormulaDesign(Design):
         learnt = self._build(ModelSpec(Formula(learning), na_action="ignore"), used, len(rows)).model_spec
         self.spec = self.spec.update(transform_state=learnt.transform_state)
 
+    def require_rowwise(self) -> None:
+        if terms := [*(factor.expr for factor in self.computed if LEARNING.search(factor.expr)), *self.entangled]:
+            raise ModelError(
+                f"{listing(terms)} must see all the rows at once, but these data are read a piece at a time. Write "
+                "the term with numbers, as in I((x - 50) / 10), or store it as a column."
+            )
+
     def matrix(self, columns: Columns, kept: np.ndarray | None, n_rows: int) -> np.ndarray:
         clean = self._cleaned(columns, kept)
+        self._refuse_if_huge(clean, n_rows)
         built = self._build(self.spec, clean, n_rows)
         terms = _terms(built)
         for name, values in terms.items():
@@ -95,6 +106,19 @@ class FormulaDesign(Design):
                 "data. Use center() or scale(), which keep what they learnt, or compute the term as a column."
             )
         return side_by_side(list(terms.values()), n_rows)
+
+    def _refuse_if_huge(self, columns: Columns, n_rows: int) -> None:
+        """An interaction has a column for each combination of its factors' levels."""
+        widths = {n: len(self.levels[n]) if n in self.levels else math.prod(v.shape[1:]) for n, v in columns.items()}
+
+        def width_of(factor: Any) -> int:
+            names = map("".join, NAME.findall(factor.expr))
+            is_computed = factor in self.computed and not factor.expr.startswith(("C(", "Q("))
+            return 1 if is_computed else max(widths.get(name, 1) for name in [factor.expr, *names])
+
+        width = sum(math.prod(map(width_of, term.factors)) for term in self.formula)
+        subject = f"The formula {self.text!r} has up to {width:,} columns, so for {n_rows:,} rows it"
+        require_memory(COPIES * width * n_rows, subject, "Use fewer levels or interactions.", DataError)
 
     def _build(self, spec: Any, columns: Columns, n_rows: int) -> Any:
         import pandas as pd
@@ -156,8 +180,9 @@ class FormulaDesign(Design):
         levels = self.levels.setdefault(name, labels.categories)
         if len(levels) > MOST_LEVELS or len(levels) * len(labels) > MOST_CELLS:
             raise DataError(
-                f"Column {name!r} has {len(levels):,} levels in {len(labels):,} rows. The limits are {MOST_LEVELS:,} "
-                f"levels and {MOST_CELLS:,} levels times rows."
+                f"Column {name!r} has {len(levels):,} levels in {len(labels):,} rows, whose indicators would need "
+                f"{gigabytes(len(levels) * len(labels))}. The limits are {MOST_LEVELS:,} levels and {MOST_CELLS:,} "
+                "levels times rows."
             )
         labels = labels.set_categories(levels)
         if (unseen := labels.isna()).any():

@@ -1,8 +1,10 @@
 """Rows on the device, and the one sum over them. Nothing else in the package knows about chunks."""
 
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -10,7 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.numerics.trees import Array, power_of_two, to_host
+from jaxest.data.memory import gigabytes
+from jaxest.errors import DataError
+from jaxest.numerics.trees import Array, power_of_two, pytree, static, take, to_host
 
 LARGEST_CHUNK = 4096
 SMALLEST_CHUNK = 64
@@ -18,6 +22,23 @@ SMALLEST_CHUNK = 64
 SCRATCH, LIGHT_SCRATCH = 2**20, 2**14
 # The stretches that threads take do not depend on the number of cores, so neither does the rounding.
 WORTH_THREADS, STRETCH, MOST_STRETCHES = 2**17, 2**19, 16
+BLOCK_CELLS, LARGEST_BLOCK = 2**20, 2**17  # of rows that are not on the device, brought there at once
+
+
+@pytree
+class Feed:
+    """Gives rows that are not kept on the device, a block at a time."""
+
+    size: int = static()  # of a block
+    length: int = static()  # of an array with a value for each row, or 0 if there must be none
+    is_sequential: bool = static()  # whether blocks must be asked for in order
+
+    def block(self, like: Any, start: Array, size: int) -> tuple[Any, Array]:
+        """Columns with the form of `like`, and weights. A row that is not used is a real one at weight 0."""
+        raise NotImplementedError
+
+    def sized(self, size: int, length: int) -> "Feed":
+        return replace(self, size=size, length=length)
 
 
 class Rows(NamedTuple):
@@ -26,18 +47,21 @@ class Rows(NamedTuple):
     The arrays' length is a bucket and `used` is an argument, so nearby row counts share one program
     and the padding costs no time. With `used` None every row is visited, in a loop that
     reverse-mode differentiation can pass through.
+
+    With a `feed` there are no weights, and `columns` is one row that shows their form and which cells have gaps.
     """
 
     columns: Any
     weights: Array
     used: Array | None
     skipped: Array | None = None  # rows at the start that are not visited
+    feed: Feed | None = None
 
 
 def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = False, capacity: int = 0) -> Rows:
     n = n_rows(columns)
     filled = min(power_of_two(max(n, SMALLEST_CHUNK, capacity)), -(-n // LARGEST_CHUNK) * LARGEST_CHUNK)
-    length = filled if differentiable else _bucket(max(filled, capacity))
+    length = filled if differentiable else bucket(max(filled, capacity))
 
     def place(values: np.ndarray, padding: Any) -> jax.Array:
         # Widening a small array saves compiling once for each dtype; a large one is widened by chunk.
@@ -81,7 +105,7 @@ def in_threads(function: Callable[[Rows], Any], rows: Rows) -> Any:
     XLA runs a loop over chunks mostly on one core, so stretches of the rows go to threads of their own.
     """
     n = int(cast(int, rows.used))
-    if n < WORTH_THREADS:
+    if n < WORTH_THREADS or (rows.feed and rows.feed.is_sequential):
         return to_host(function(rows))
 
     def of_stretch(start: int, end: int) -> Any:
@@ -89,7 +113,8 @@ def in_threads(function: Callable[[Rows], Any], rows: Rows) -> Any:
             return to_host(function(rows._replace(used=np.int64(end), skipped=np.int64(start))))
 
     n_parts = min(max(power_of_two(n / STRETCH), 2), MOST_STRETCHES)
-    starts = [n * i // n_parts // LARGEST_CHUNK * LARGEST_CHUNK for i in range(n_parts)]
+    step = rows.feed.size if rows.feed else LARGEST_CHUNK
+    starts = [n * i // n_parts // step * step for i in range(n_parts)]
     constant = of_stretch(0, 0)  # which also compiles
     with ThreadPoolExecutor(os.cpu_count()) as pool, np.errstate(all="ignore"):
         parts = pool.map(of_stretch, starts, [*starts[1:], n])
@@ -98,9 +123,11 @@ def in_threads(function: Callable[[Rows], Any], rows: Rows) -> Any:
 
 def each_row(function: Callable[[Any], Any], rows: Rows, width: int, *, light: bool = True) -> Any:
     """`function(chunk)`, which gives a value per row, for all rows. `unpadded` brings it to the host."""
+    if not (length := rows.feed.length if rows.feed else len(rows.weights)):
+        raise needs_every_row(None)
 
     def blank(part: Any) -> Array:
-        return jnp.zeros((len(rows.weights), *part.shape[1:]), part.dtype)
+        return jnp.zeros((length, *part.shape[1:]), part.dtype)
 
     write = partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
     return _over_chunks(lambda chunk, _: function(chunk), rows, _chunk_size(rows, width, light), blank, write)
@@ -110,6 +137,40 @@ def unpadded(values: Any, rows: Rows) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf)[: rows.used].copy(), values)
 
 
+def in_blocks(rows: Rows) -> Iterator[tuple[int, Rows]]:
+    """On the host: parts small enough for `each_row`, and where each starts."""
+    if rows.feed is None:
+        yield 0, rows
+        return
+    n, size = int(cast(int, rows.used)), rows.feed.size
+    for start in range(0, n, size):
+        columns, weights = _block(rows, np.int64(start))
+        yield start, Rows(columns, weights, np.int64(min(size, n - start)))
+
+
+def is_real(block: Rows) -> np.ndarray:
+    """On the host: which rows are not stand-ins for those left out."""
+    return np.asarray(block.weights)[: block.used] > 0
+
+
+def row_at(rows: Rows, index: Array) -> Any:
+    return widen(take(rows.feed.block(rows.columns, index, 1)[0], 0) if rows.feed else take(rows.columns, index))
+
+
+def needs_every_row(n: int | None) -> DataError:
+    size = f" (for {n:,} rows, {gigabytes(n)} a column)" if n else ""
+    return DataError(
+        f"This needs every row in memory{size}, but these data are read a piece at a time. Load them, or a part of "
+        "them, and fit that."
+    )
+
+
+@jax.jit
+def _block(rows: Rows, start: Array) -> tuple[Any, Array]:
+    feed = cast(Feed, rows.feed)
+    return feed.block(rows.columns, start, feed.size)
+
+
 def _over_chunks(
     function: Callable[[Any, Array], Any],
     rows: Rows,
@@ -117,16 +178,14 @@ def _over_chunks(
     begin: Callable[[Any], Array],
     include: Callable[[Array, Array, Array], Array],
 ) -> Any:
+    if rows.feed:
+        return _over_blocks(function, rows, size, begin, include)
     length = len(rows.weights)
-
-    def of_chunk(i: Array) -> Any:
-        chunk, weights = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, i * size, size), rows[:2])
-        return function(widen(chunk), weights.astype(float))
-
+    of_chunk: Callable[[Array], Any] = partial(_of_chunk, function, size, rows[:2])
     if size == length:
         return of_chunk(0)
     # Under jit the function is traced once, for both its shapes and the loop.
-    of_chunk = jax.jit(jax.checkpoint(of_chunk) if rows.used is None else of_chunk)
+    of_chunk = jax.jit(_saving_nothing(of_chunk, rows))
 
     def body(i: Array, so_far: Any) -> Any:
         return jax.tree.map(lambda whole, part: include(whole, part, i * size), so_far, of_chunk(i))
@@ -134,6 +193,42 @@ def _over_chunks(
     count = length // size if rows.used is None else (rows.used + size - 1) // size
     first = np.int64(0) if rows.skipped is None else rows.skipped // size
     return jax.lax.fori_loop(first, count, body, jax.tree.map(begin, jax.eval_shape(of_chunk, np.int64(0))))
+
+
+def _over_blocks(
+    function: Callable[[Any, Array], Any],
+    rows: Rows,
+    size: int,
+    begin: Callable[[Any], Array],
+    include: Callable[[Array, Array, Array], Array],
+) -> Any:
+    feed, of_chunk = cast(Feed, rows.feed), jax.jit(_saving_nothing(partial(_of_chunk, function, size), rows))
+    end = feed.length if rows.used is None else rows.used
+
+    def of_block(b: Array, so_far: Any) -> Any:
+        start = b * feed.size
+        block = feed.block(rows.columns, start, feed.size)
+
+        def body(i: Array, so_far: Any) -> Any:
+            return jax.tree.map(lambda whole, part: include(whole, part, start + i * size), so_far, of_chunk(block, i))
+
+        filled = feed.size if rows.used is None else jnp.minimum(feed.size, end - start)
+        return jax.lax.fori_loop(np.int64(0), (filled + size - 1) // size, body, so_far)
+
+    shapes = jax.eval_shape(lambda i: of_chunk(feed.block(rows.columns, i, feed.size), i), np.int64(0))
+    first = np.int64(0) if rows.skipped is None else rows.skipped // feed.size
+    step = _saving_nothing(of_block, rows)
+    return jax.lax.fori_loop(first, (end + feed.size - 1) // feed.size, step, jax.tree.map(begin, shapes))
+
+
+def _saving_nothing(function: Callable[..., Any], rows: Rows) -> Callable[..., Any]:
+    """Reverse mode would otherwise keep something of every row."""
+    return jax.checkpoint(function) if rows.used is None else function
+
+
+def _of_chunk(function: Callable[[Any, Array], Any], size: int, block: tuple[Any, Array], i: Array) -> Any:
+    chunk, weights = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, i * size, size), block)
+    return function(widen(chunk), weights.astype(float))
 
 
 def weighted_sum(values: Array, weights: Array) -> Array:
@@ -162,15 +257,25 @@ def n_rows(columns: Any) -> int:
     return len(jax.tree.leaves(columns)[0])
 
 
+def cells_in_row(columns: Any) -> int:
+    return sum(math.prod(column.shape[1:]) for column in jax.tree.leaves(columns))
+
+
+def block_size(width: int) -> int:
+    """For rows of this many cells."""
+    return min(power_of_two(max(BLOCK_CELLS / max(width, 1) / 1.5, SMALLEST_CHUNK)), LARGEST_BLOCK)
+
+
 def _chunk_size(rows: Rows, width: int, light: bool) -> int:
-    length, fitting = len(rows.weights), power_of_two(max(SCRATCH // width, SMALLEST_CHUNK))
+    length = rows.feed.size if rows.feed else len(rows.weights)
+    fitting = power_of_two(max(SCRATCH // width, SMALLEST_CHUNK))
     if light:
         fitting = min(fitting, power_of_two(max(LIGHT_SCRATCH // width, 256)))
     # A small bucket is cut in four, so that at most a quarter of it is wasted on padding.
     return min(fitting, LARGEST_CHUNK, max(length // 4, 128), length)
 
 
-def _bucket(length: int) -> int:
+def bucket(length: int) -> int:
     """A power of two; for large data, where the padding costs device memory, an eighth of the way to one."""
     coarse = power_of_two(length)
     step = coarse if coarse <= 2**20 else coarse // 16

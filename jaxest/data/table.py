@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxest.data.source import MappedSource, source_of
 from jaxest.errors import DataError, listing, name_rows
 
 
@@ -13,6 +14,8 @@ class Table:
     """Columns are converted when they are asked for, so the ones a model ignores may hold anything."""
 
     def __init__(self, data: Any) -> None:
+        if (source := source_of(data)) is not None and not isinstance(source, MappedSource):
+            data = source.load()
         self.columns = _named_columns(data)
         self.array = _decoded(data) if self.columns is None else None
         if self.columns is None:
@@ -49,7 +52,18 @@ class Table:
             raise DataError(f"Column {name!r} has shape {values.shape}, but must hold one number for each row.")
         return values.ravel()
 
-    def weights(self, given: Any, option: str) -> np.ndarray | None:
+    def weighing(
+        self, counts: Any, sampling_weights: Any, may_be_empty: bool = False
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The product of the two, and the sampling weights alone."""
+        weights = self.weights(counts, "counts", may_be_empty)
+        if (sampling := self.weights(sampling_weights, "sampling_weights", may_be_empty)) is not None:
+            weights = sampling if weights is None else weights * sampling
+            if not (may_be_empty or np.any(weights)):
+                raise DataError("The data are empty: every row has count 0 or sampling weight 0.")
+        return weights, sampling
+
+    def weights(self, given: Any, option: str, may_be_empty: bool = False) -> np.ndarray | None:
         """An option such as `counts=`, which is an array or a column name, as checked floats."""
         if given is None:
             return None
@@ -60,7 +74,7 @@ class Table:
         values = values.ravel().astype(float)
         if (bad := ~np.isfinite(values) | (values < 0)).any():
             raise DataError(f"{label} is negative, infinite or missing in {name_rows(bad)}.")
-        if not values.any():
+        if not (may_be_empty or values.any()):
             raise DataError(f"The data are empty: {label} is 0 in every row.")
         return values
 
@@ -97,7 +111,7 @@ def numeric(column: Any, label: str) -> np.ndarray:
     if isinstance(column, np.ma.MaskedArray):
         column = np.ma.filled(column.astype(float if column.dtype.kind in "biuf" else object), np.nan)
     try:
-        values = np.asarray(column)
+        values = np.asarray(_unlisted(column))
         if values.dtype == object and values.ndim == 1 and np.ndim(values[0]) > 0:
             values = np.array([np.asarray(cell) for cell in values])
     except ValueError as error:
@@ -145,6 +159,17 @@ def _from_objects(cells: np.ndarray, label: str) -> np.ndarray:
     if (bad := ~(empty | np.vectorize(is_real, otypes=[bool])(cells))).any():
         raise DataError(f"{label} holds {cells[bad][0]!r} where a number belongs, in {name_rows(any_in_row(bad))}.")
     return np.where(empty, np.nan, cells).astype(float)
+
+
+def _unlisted(column: Any) -> Any:
+    """An Arrow column of equally long lists as a matrix, without a Python object for each row."""
+    if not hasattr(getattr(column, "type", None), "value_field") or column.null_count:
+        return column
+    lists = column.combine_chunks() if hasattr(column, "chunks") else column
+    if np.ptp(np.asarray(lists.value_lengths())):
+        return column
+    cells = np.asarray(_unlisted(lists.flatten()))
+    return cells.reshape(len(column), -1, *cells.shape[1:]) if cells.dtype.kind in "biuf" and cells.size else column
 
 
 def _decoded(column: Any) -> Any:

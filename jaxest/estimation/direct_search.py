@@ -32,6 +32,7 @@ def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tup
     """`declared` holds the starting values that are part of the model."""
     settings, space = race.settings, race.likelihood.space
     size = power_of_two(max(SMALLEST_SAMPLE, 64 * space.size, len(race.data) / 40))
+    size = min(size, power_of_two(race.data.largest_sample / 1.5))
     is_own_em = race.likelihood.has_own_steps and settings.method in EM_METHODS
     needs_all_rows = race.likelihood.summed or space.n_listed().any() or (is_own_em and settings.inits)
     if settings.may_subsample and not needs_all_rows and len(race.data) > 4 * size:
@@ -174,17 +175,19 @@ class _Search:
 
     def _best(self, width: int) -> tuple[int, Verdict]:
         """Prefer a regular maximum to a density that blew up on a few rows. One that fits most rows stands."""
-        race, rows = self.race, self.race.objective.rows
+        race = self.race
         lane, verdict = highest = pick_winner(race, width)
         spikes = []
         while verdict.reason == "unbounded" and len(race.live()) > 1:
             spikes.append(lane)
             race.retire(lane, "no_maximum")
             lane, verdict = pick_winner(race, width)
-        if spikes and (
-            not verdict.converged or np.median(race.row_logliks(spikes[0], rows) - race.row_logliks(lane, rows)) > 5
-        ):
+        if spikes and (not verdict.converged or self._typical_lead(spikes[0], lane) > 5):
             for spike in spikes:
                 race.entries[spike].retired = None
             return highest
         return lane, verdict
+
+    def _typical_lead(self, lane: int, other: int) -> float:
+        rows = self.race.resident()[1]
+        return float(np.median(self.race.row_logliks(lane, rows) - self.race.row_logliks(other, rows)))

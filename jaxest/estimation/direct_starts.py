@@ -5,10 +5,11 @@ import math
 import jax
 import numpy as np
 
+from jaxest.data.blame import NO_ROWS
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import widen
-from jaxest.data.table import any_in_row, in_all_rows
-from jaxest.errors import DataError, ModelError, name_rows
+from jaxest.data.rows import in_blocks, is_real, widen
+from jaxest.data.table import any_in_row
+from jaxest.errors import DataError, ModelError
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
 from jaxest.estimation.settings import MOST_RESTARTS
 from jaxest.numerics.precision import jit
@@ -62,20 +63,27 @@ def scatter(
 
 
 def why_not_finite(objective: Objective, data: Dataset, theta: np.ndarray) -> ValueError:
-    bad = ~np.isfinite(row_logliks(objective.likelihood, objective.space.values_at(theta), objective.rows))
-    if not bad.any():
+    bad = with_gaps = NO_ROWS
+    for start, block in in_blocks(objective.rows):
+        is_bad = ~np.isfinite(row_logliks(objective.likelihood, objective.space.values_at(theta), block))
+        is_bad &= is_real(block)
+        cells = jax.tree.leaves(block.columns)
+        has_gap = np.any([any_in_row(~np.isfinite(np.asarray(column)[: block.used])) for column in cells], axis=0)
+        bad = bad.plus(start + np.flatnonzero(is_bad))
+        with_gaps = with_gaps.plus(start + np.flatnonzero(is_bad & has_gap))
+    if data.kept is not None:
+        bad, with_gaps = (rows._replace(first=np.flatnonzero(data.kept)[rows.first]) for rows in (bad, with_gaps))
+    if not bad.total:
         return ModelError("The log prior is not finite at any start tried. Give an `init` at which it is.")
-    has_gap = bad & np.any([any_in_row(~np.isfinite(column)) for column in jax.tree.leaves(data.columns)], axis=0)
-    if has_gap.any():
+    if with_gaps.total:
         return DataError(
-            f"The data hold NaN or infinite values in {name_rows(in_all_rows(has_gap, data.kept))}, and the "
-            "log-likelihood is not finite there. Drop those rows, or handle them in `loglik`."
+            f"The data hold NaN or infinite values in {with_gaps}, and the log-likelihood is not finite there. Drop "
+            "those rows, or handle them in `loglik`."
         )
     remedy = "or the start is a poor one: give an `init` at which the log-likelihood is finite."
-    if bad.all():
+    if bad.total == len(data):
         return ModelError(f"The log-likelihood is not finite in any row. The model may be wrong, {remedy}")
-    rows = name_rows(in_all_rows(bad, data.kept))
-    return DataError(f"The log-likelihood is not finite in {rows}. The values may be outside the support, {remedy}")
+    return DataError(f"The log-likelihood is not finite in {bad}. The values may be outside the support, {remedy}")
 
 
 def _magnitudes(sample: Dataset) -> np.ndarray:

@@ -2,17 +2,20 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from jaxest.data.source import source_of
 from jaxest.data.table import Table, is_name
-from jaxest.errors import DataError, FitWarning, ModelError
+from jaxest.errors import FitWarning, ModelError
 from jaxest.estimation.fit import Fit
 from jaxest.estimation.observations import with_sampling_weights
 from jaxest.estimation.problem import Problem
 from jaxest.estimation.settings import Options
-from jaxest.models.likelihood import Estimable, Request
+from jaxest.estimation.streaming import bind_source
+from jaxest.models.likelihood import Binding, Estimable, Request
 from jaxest.numerics.precision import require_x64
 
 
@@ -36,7 +39,8 @@ def fit_mle(
     ----------
     model : family, Mixture or Model
     data : array, list, dict of arrays, or pandas or polars table or series
-        Rows are the first axis.
+        Rows are the first axis. A NumPy memory map, a dict of them, a `pyarrow.dataset.Dataset` and a lazy
+        simulation are read a piece at a time, so they may be larger than memory.
     counts : array or str, optional
         How many times each row occurs, or the column that says so.
     sampling_weights : array or str, optional
@@ -111,18 +115,24 @@ def pose(
         raise ModelError(f"The model must be a family, a jx.Mixture or a jx.Model, as in jx.Normal(); got {model!r}.")
     if use_priors and not model.has_prior:
         raise ModelError(f"{model} has no prior. Give it one, as in jx.Bernoulli(p=jx.Beta(2, 2)), or use fit_mle.")
-    table = Table(data)
-    weights, sampling = table.weights(counts, "counts"), table.weights(sampling_weights, "sampling_weights")
-    if sampling is not None:
-        weights = sampling if weights is None else weights * sampling
-        if not np.any(weights):
-            raise DataError("The data are empty: every row has count 0 or sampling weight 0.")
     named = [column for column in (counts, sampling_weights) if is_name(column)]
-    binding = model.bind(table, Request(weights, named, use_priors, options is not None))
-    if sampling is not None:
-        rows, sampling = with_sampling_weights(binding.data, sampling)
-        binding = replace(binding, data=rows)
+    bind = partial(_bind, model, Request(None, named, use_priors, options is not None))
+    if (source := source_of(data)) is not None and source.is_large:
+        table, (binding, sampling) = None, bind_source(bind, source, counts, sampling_weights)
+    else:
+        binding, sampling = bind(table := Table(data), counts, sampling_weights)
     return Problem(model, binding, use_priors, options or Options(), sampling, table)
+
+
+def _bind(
+    model: Estimable, request: Request, table: Table, counts: Any, sampling_weights: Any
+) -> tuple[Binding, np.ndarray | None]:
+    weights, sampling = table.weighing(counts, sampling_weights)
+    binding = model.bind(table, replace(request, counts=weights))
+    if sampling is None:
+        return binding, None
+    rows, sampling = with_sampling_weights(binding.data, sampling)
+    return replace(binding, data=rows), sampling
 
 
 def _fit(problem: Problem, progress: bool | str) -> Fit:

@@ -28,7 +28,7 @@ def sample_information(
     None unless the sample shows, beyond its own noise, that the maximum is regular.
     """
     size = power_of_two(max(8 * len(theta), 4096))
-    while size <= len(data) // 3:
+    while size <= min(len(data) // 3, data.largest_sample):
         sample = objective_of(objective.likelihood, data.sample(size, rng, certain[: size // 2]))
         complete, missing = map(np.asarray, _informations(sample, theta))
         scale = np.sqrt(np.abs(np.diag(complete))) + 1e-300

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.data.rows import Rows, each_row, in_threads, total, unpadded, weighted_sum, widen
+from jaxest.data.rows import Rows, each_row, in_blocks, in_threads, is_real, row_at, total, unpadded, weighted_sum
 from jaxest.estimation.expected import Expected
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space
@@ -22,6 +22,7 @@ from jaxest.solvers.lane import rounding
 
 # Data with gaps start from EM, which is run until a step gains less than this.
 STARTING_GAIN, STARTING_STEPS = 0.01, 200
+MOST_OBJECTING = 2**16
 
 Kind = TypeVar("Kind", bound="Objective")
 
@@ -120,8 +121,18 @@ class Objective:
         logliks = each_row(partial(self.likelihood.log_densities, self.space.constrain(theta)), self.rows, 1)
         return jnp.isfinite(logliks + self.log_prior(theta))
 
+    def objecting_rows(self, theta: np.ndarray) -> np.ndarray:
+        """On the host: the positions of the rows that have no density, or of some that are spread among them."""
+        found, step = np.zeros(0, int), 1
+        for start, block in in_blocks(self.rows):
+            is_possible = unpadded(_possible_rows(replace(self, rows=block), theta), block)
+            found = np.r_[found, start + np.flatnonzero(~is_possible & is_real(block))[::step]]
+            if self.rows.feed and len(found) > MOST_OBJECTING:
+                found, step = found[::2], 2 * step
+        return found
+
     def is_possible(self, theta: Array, index: Array) -> Array:
-        row = widen(take(self.rows.columns, index))
+        row = row_at(self.rows, index)
         return jnp.isfinite(self.likelihood.log_density(self.space.constrain(theta), row) + self.log_prior(theta))
 
     def _value_and_gradient(self, f: Callable[[Array], Array], theta: Array) -> tuple[Array, Array]:
@@ -235,6 +246,27 @@ def derivatives_along(
 
 def row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> np.ndarray:
     return unpadded(_row_logliks(likelihood, public, rows), rows)
+
+
+def worst_rows(likelihood: Likelihood, public: Params, rows: Rows, count: int) -> np.ndarray:
+    """The positions of the `count` rows with the lowest log-likelihoods."""
+    positions, lowest = np.zeros(0, int), np.zeros(0)
+    for start, block in in_blocks(rows):
+        logliks = row_logliks(likelihood, public, block)
+        index = _lowest(np.where(is_real(block), logliks, np.inf) if rows.feed else logliks, count)
+        index = index[is_real(block)[index]] if rows.feed else index
+        positions, lowest = np.r_[positions, start + index], np.r_[lowest, logliks[index]]
+        positions, lowest = take((positions, lowest), _lowest(lowest, count))
+    return positions
+
+
+def _lowest(values: np.ndarray, count: int) -> np.ndarray:
+    return np.argpartition(values, count)[:count] if len(values) > count else np.arange(len(values))
+
+
+@jit
+def _possible_rows(objective: Objective, theta: Array) -> Array:
+    return objective.possible_rows(theta)
 
 
 @jit

@@ -1,5 +1,7 @@
 """The rows that a fit used, kept for the calls that read them again."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +9,9 @@ import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import Rows
+from jaxest.data.in_place import InPlace
+from jaxest.data.rows import Rows, needs_every_row
+from jaxest.data.streamed import Streamed
 from jaxest.data.table import Table, in_all_rows, is_name, rows_kept
 from jaxest.errors import DataError, name_rows
 from jaxest.models.likelihood import Reading
@@ -16,7 +20,7 @@ from jaxest.numerics.trees import take, to_host
 
 @dataclass(frozen=True)
 class Observations:
-    """In the user's order. The columns are the fit's own copy."""
+    """In the user's order. The columns are the fit's own copy, unless they were too large for that."""
 
     columns: Any  # on the device and padded, unless the fit ran on merged rows
     n_rows: int
@@ -25,12 +29,17 @@ class Observations:
     kept: np.ndarray | None
     reading: Reading
     table: Table | None  # the user's, for columns that are named later
+    uncopied: InPlace | Streamed | None = None
 
     @classmethod
     def of(
         cls, data: Dataset, rows: Rows | None, sampling: np.ndarray | None, reading: Reading, table: Table | None
     ) -> "Observations":
         """`rows` are `data` on the device, if they are there."""
+        if isinstance(data, Streamed):
+            return cls(None, len(data), None, sampling, None, reading, None, data)
+        if isinstance(data, InPlace):
+            return cls(None, len(data), data.counts, sampling, data.kept, reading, table, data)
         columns = to_host(data.columns) if rows is None else rows.columns
         return cls(columns, len(data), data.counts, sampling, data.kept, reading, table)
 
@@ -39,16 +48,39 @@ class Observations:
 
     @property
     def data(self) -> Dataset:
+        if isinstance(self.uncopied, Streamed):  # which checks each piece as it reads it
+            return self.uncopied
+        if self.uncopied is not None:
+            with self.unchanged():
+                return Dataset(self.uncopied.columns, self.weights, self.kept)
         return Dataset(take(jax.tree.map(np.asarray, self.columns), slice(self.n_rows)), self.weights, self.kept)
 
     @property
     def counts(self) -> np.ndarray:
         return self.data.weights / (1.0 if self.sampling is None else self.sampling)
 
+    def unchanged(self) -> AbstractContextManager[None]:
+        """Around any use of the fit's objective."""
+        return nullcontext() if self.uncopied is None else self.uncopied.unchanged()
+
+    def parts(self) -> Iterator[tuple[Dataset, np.ndarray]]:
+        """The rows in parts that fit in memory, each with its counts apart from any sampling weights."""
+        if not isinstance(self.uncopied, Streamed):
+            data = self.data
+            yield data, data.weights / (1.0 if self.sampling is None else self.sampling)
+            return
+        stream = self.uncopied.stream
+        for data, sampling in stream.readable:
+            if len(data):
+                counts = data.weights / (1.0 if sampling is None else sampling)
+                yield replace(data, counts=data.weights * stream.scale), counts
+
     def cluster_codes(self, cluster: Any) -> np.ndarray:
         """Each row's cluster, numbered from 0. `cluster` is a column's name, or a label for each of the user's rows."""
         import pandas as pd
 
+        if isinstance(self.uncopied, Streamed):
+            raise needs_every_row(self.n_rows)
         labels = self._column(cluster) if is_name(cluster) else cluster
         # From a list of strings, NumPy would make a NaN the label "nan".
         labels = np.ma.asarray(labels, object if isinstance(labels, list | tuple) else None)

@@ -6,9 +6,11 @@ from typing import Any, cast
 import numpy as np
 
 from jaxest.data.dataset import Dataset
+from jaxest.data.in_place import in_place_if_large
 from jaxest.data.table import Table
 from jaxest.estimation.direct_search import search_direct
 from jaxest.estimation.fit import Fit, frozen
+from jaxest.estimation.footprint import refuse_large_search
 from jaxest.estimation.latent_search import search_latent
 from jaxest.estimation.messages import message
 from jaxest.estimation.observations import Observations
@@ -32,6 +34,7 @@ class Problem:
     use_priors: bool
     options: Options
     sampling: np.ndarray | None = None  # the weights of the rows used, which their counts already include
+    # Of streamed rows, only the mean of those weights is kept, and there is no table.
     table: Table | None = None
 
     def on(self, data: Dataset, **options: Any) -> "Problem":
@@ -39,12 +42,18 @@ class Problem:
         return Problem(self.model, self.binding.on(data), self.use_priors, self.options._replace(**options))
 
     def solve(self, progress: bool | str = False) -> Fit:
+        data = in_place_if_large(self.binding.data)
+        with data.plain_errors():
+            return replace(self, binding=replace(self.binding, data=data))._search(progress)
+
+    def _search(self, progress: bool | str) -> Fit:
         binding, likelihood = self.binding, self.binding.likelihood
         settings = Settings.of(likelihood, binding.data.n_obs, *self.options)
+        refuse_large_search(likelihood, settings, len(binding.data))
         rows = binding.data.merge_repeats() if binding.discrete else binding.data
         if likelihood.latent:
             likelihood = cast(Latent, likelihood).for_method(settings.method)
-        guess = binding.start(rows) if binding.start else {}
+        guess = binding.start(rows.digest()) if binding.start else {}
         with Progress(progress) as bar:
             race = Race(likelihood, rows, settings, bar)
             if likelihood.latent:
@@ -65,7 +74,7 @@ class Problem:
         params = scalars.at_edges(verdict)
         flagged = [scalars.names[i] for i in np.flatnonzero(concerned.get(verdict.status, []))]
         if verdict.status == "degenerate":
-            flagged = cast(Latent, likelihood).blame(params, race.data, scalars.names)
+            flagged = cast(Latent, likelihood).blame(params, race.data.outline(), scalars.names)
         objective = replace(race.whole, likelihood=likelihood)
         placed = None if binding.discrete else objective.rows
         observations = Observations.of(binding.data, placed, self.sampling, binding.reading, self.table)

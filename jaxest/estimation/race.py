@@ -12,7 +12,7 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows
 from jaxest.estimation.linear_objective import LinearObjective
 from jaxest.estimation.numerical_em import NumericalEmObjective
-from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
+from jaxest.estimation.objective import Objective, SummedObjective, row_logliks, worst_rows
 from jaxest.estimation.own_em import OwnEmObjective
 from jaxest.estimation.settings import MOST_ITERATIONS, Settings
 from jaxest.estimation.summarised import SummarisedObjective
@@ -29,6 +29,7 @@ SIGMAS = 3.0  # how far behind, in sampling errors, a start may be and stay in
 # A lane is dropped if this many more laps like its last would leave it behind: on all rows, and on a sample.
 PACE = (20, 5)
 WORTH_SUMMARISING = 8192  # rows
+RESIDENT = 2**16  # rows that stand for streamed ones
 
 
 def objective_of(likelihood: Likelihood, data: Dataset, capacity: int = 0) -> Objective:
@@ -184,10 +185,12 @@ class Race:
         self.retire(np.array(distinct[keep:], int), "pruned")
         if len(distinct) < 2:
             return
-        weights, leading = self.sample.weights, self.row_logliks(distinct[0], self.objective.rows)
+        sample, rows = self.resident()
+        weights, leading = sample.weights, self.row_logliks(distinct[0], rows)
         for i in distinct[1:keep]:
-            differences = leading - self.row_logliks(i, self.objective.rows)
+            differences = leading - self.row_logliks(i, rows)
             noise = np.linalg.norm(weights * (differences - np.average(differences, weights=weights)))
+            noise *= np.sqrt(len(sample) / len(self.sample))
             if values[distinct[0]] - values[i] > SIGMAS * (noise + self.unit):
                 self.retire(i, "pruned")
 
@@ -205,7 +208,7 @@ class Race:
             return self.spike_test(theta)
         if self.on_sample or not self.likelihood.latent:
             return False
-        return bool(self.likelihood.spikes(self.likelihood.space.values_at(theta), self.data))
+        return bool(self.likelihood.spikes(self.likelihood.space.values_at(theta), self.data.outline()))
 
     def stand_in(self, lane: int) -> int:
         """The lane itself, or the one that went on in its place."""
@@ -227,6 +230,17 @@ class Race:
 
     def row_logliks(self, lane: int, rows: Rows) -> np.ndarray:
         return row_logliks(self.model_of(lane), self.params_of(lane), rows)
+
+    def resident(self) -> tuple[Dataset, Rows]:
+        """The current rows, or a sample of them if they are too many to have a value each."""
+        if self.objective.rows.feed is None:
+            return self.sample, self.objective.rows
+        sample = self.sample.sample(min(RESIDENT, len(self.sample) - 1), np.random.default_rng(self.settings.seed))
+        return sample, sample.to_rows()
+
+    def insist_on_worst(self, model: Likelihood, params: Params, count: int) -> None:
+        """From now on, every sample includes the `count` rows that this fit explains worst."""
+        self.certain = np.union1d(self.certain, worst_rows(model, params, self.whole.rows, count))
 
     def report(self) -> None:
         if self.progress.is_due:

@@ -33,12 +33,14 @@ def _unit_scores(
     """In blocks: the weighted scores of the independent units, and how often each occurs."""
     from scipy import sparse
 
-    data, weights, counts = rows.data, rows.data.weights, rows.counts
     if clusters is None:
-        for index, scores in _scores_by_block(likelihood, theta, along, data, np.arange(len(data))):
-            yield scores * (weights[index] / counts[index])[:, None], counts[index]
+        for data, counts in rows.parts():
+            sampling = data.weights / counts
+            for index, scores in _scores_by_block(likelihood, theta, along, data, np.arange(len(data))):
+                yield scores * sampling[index, None], counts[index]
         return
-    carried, last = np.zeros(along.shape[1]), 0
+    data = rows.data
+    weights, carried, last = data.weights, np.zeros(along.shape[1]), 0
     for index, scores in _scores_by_block(likelihood, theta, along, data, np.argsort(clusters, kind="stable")):
         # The last cluster of a block may go on in the next, so its sum is carried over.
         sums = sparse.csr_array((weights[index], (clusters[index] - last, np.arange(len(index))))) @ scores

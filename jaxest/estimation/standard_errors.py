@@ -47,7 +47,8 @@ class StandardErrors:
             return self.verdict
         if (size := self.objective.space.size) > LARGEST_HESSIAN:
             raise ModelError(f"Standard errors take up to {LARGEST_HESSIAN:,} parameters; this model has {size:,}.")
-        return certify(self.objective, self.verdict.theta, 0, max(1e-2, 10 * self.verdict.gain), lambda: None)
+        with self.observations.unchanged():
+            return certify(self.objective, self.verdict.theta, 0, max(1e-2, 10 * self.verdict.gain), lambda: None)
 
     @cached_property
     def root(self) -> np.ndarray | None:
@@ -69,7 +70,8 @@ class StandardErrors:
         variances, directions = np.linalg.eigh(filling)
         inner = directions * np.sqrt(np.maximum(variances, 0))
         if verdict.is_on_kink:
-            inner = np.linalg.lstsq(secant_information(self.objective, verdict.theta, verdict.root), inner)[0]
+            with self.observations.unchanged():
+                inner = np.linalg.lstsq(secant_information(self.objective, verdict.theta, verdict.root), inner)[0]
         return verdict.root @ inner
 
     def in_scalars(self, root: np.ndarray | None) -> np.ndarray:

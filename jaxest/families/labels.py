@@ -2,12 +2,14 @@
 
 import numbers
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxest.data.table import Table, any_in_row, factorise, quoted
+from jaxest.data.dataset import Dataset
+from jaxest.data.table import Table, any_in_row, factorise, in_all_rows, quoted
 from jaxest.errors import DataError, ModelError, name_rows
 from jaxest.families.reader import Reader
 
@@ -39,6 +41,18 @@ class SeenLabelReader(LabelReader):
         self.levels = list(compress(self.levels, occurs))
         self.family = self.family.with_levels(self.levels, self.response.label)
         return (np.cumsum(occurs) - 1).astype(codes.dtype)[codes.astype(int)]
+
+    def renumbered(self, data: Dataset, before: list[Any]) -> Dataset:
+        """Rows that were read when the levels were `before`."""
+        positions = {level: i for i, level in enumerate(self.levels)}
+        old = data.columns["y"].astype(int)
+        codes = np.array([positions.get(level, -1) for level in before])[old]
+        if (is_forgotten := codes < 0).any():
+            raise DataError(
+                f"Found {before[old[is_forgotten][0]]!r} in {name_rows(in_all_rows(is_forgotten, data.kept))} of "
+                f"{self.response.label}, but the levels are {quoted(self.levels)}."
+            )
+        return replace(data, columns={"y": codes})
 
 
 def checked_levels(levels: Any) -> list[Any] | None:

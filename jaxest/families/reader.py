@@ -9,10 +9,13 @@ import numpy as np
 from jaxest.data.response import Response
 from jaxest.data.table import Table, any_in_row
 from jaxest.errors import DataError, name_rows, shown
+from jaxest.models.space import refuse_if_huge
 from jaxest.numerics.trees import Params
 
 if TYPE_CHECKING:
     from jaxest.families.family import Family
+
+WIDE = 1000  # columns
 
 
 @dataclass
@@ -77,6 +80,8 @@ class Reader:
                 f"{type(self.family).__name__} describes one column, but got {width}: {self.response.label}. "
                 "Pass one column or name it with `y=`; for real vectors, use MultivariateNormal."
             )
+        if self.width is None and width > WIDE:  # before any work on the cells
+            refuse_if_huge(self.family.constraints(np.zeros(width), np.ones(width)).values())
         self.width = width
 
     def _present(self, y: np.ndarray) -> np.ndarray | None:

@@ -1,6 +1,6 @@
 """A family's rows in full: what its reader gives, with the covariates of its regressions."""
 
-import warnings
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,9 +10,10 @@ import numpy as np
 from jaxest.data.dataset import Dataset
 from jaxest.data.design import Columns, Design
 from jaxest.data.formula import FormulaDesign
+from jaxest.data.left_out import LeftOut
 from jaxest.data.rows import Whole
-from jaxest.data.table import Table, quoted
-from jaxest.errors import DataError, FitWarning, outside_the_package
+from jaxest.data.table import Table
+from jaxest.errors import DataError
 from jaxest.families.labels import SeenLabelReader
 from jaxest.models.likelihood import Reading
 from jaxest.numerics.trees import Array, Params
@@ -39,7 +40,8 @@ class FamilyReading(Reading):
         variables = [name for design in self.designs.values() for name in design.variables]
         for name in variables:
             table.column(name)
-        self.reader = family.reader(table, [*named, *variables])
+        # The first also knows the labels that only rows left out of the fit have.
+        self.reader = self._first_reader = family.reader(table, [*named, *variables])
 
     @property
     def response(self) -> str | None:
@@ -64,29 +66,30 @@ class FamilyReading(Reading):
         return axes
 
     def training_rows(self, table: Table, counts: np.ndarray | None) -> Dataset:
-        row, present = self.reader(table)
-        columns, gaps = self._variables(table)
-        if gaps:
-            is_complete = ~np.any(list(gaps.values()), axis=0)
-            left_out = ~is_complete & (True if present is None else present) & (True if counts is None else counts > 0)
-            if count := int(left_out.sum()):
-                warnings.warn(
-                    f"{count:,} row{'s' * (count > 1)} with a missing value in {quoted(gaps)} "
-                    f"{'were' if count > 1 else 'was'} left out.",
-                    FitWarning,
-                    stacklevel=outside_the_package(),
-                )
-            present = is_complete if present is None else present & is_complete
-        data = Dataset(row, counts).keep(present)
+        data, columns = self._usable(table, counts, left_out := LeftOut())
+        left_out.warn()
         if len(data) == 0:
-            lacking = f"a value of {self.reader.response.label}" + (f" or of {quoted(gaps)}" if gaps else "")
+            others = f" or of {left_out.with_gaps}" if left_out.with_gaps else ""
+            lacking = f"a value of {self.reader.response.label}{others}"
             raise DataError(f"The data are empty: every row is missing {lacking}, or has count 0.")
         if self.designs and data.kept is not None and isinstance(self.reader, SeenLabelReader):
+            self.reader = copy.copy(self.reader)
             data = replace(data, columns={"y": self.reader.forget_absent(data.columns["y"])})
         if data.counts is not None:
             for key, design in self.designs.items():
                 design.learn_counts(columns[key], data.kept, data.counts)
-        return Dataset(data.columns | self._matrices(columns, data.kept, len(data)), data.counts, data.kept)
+        return replace(data, columns=data.columns | self._matrices(columns, data.kept, len(data)))
+
+    def used_rows(self, table: Table, counts: np.ndarray | None, left_out: LeftOut) -> Dataset:
+        """As `training_rows`, for more of the same data: nothing is learnt, and there may be no rows."""
+        for design in self.designs.values():
+            design.require_rowwise()
+        data, columns = self._usable(table, counts, left_out)
+        if len(data) == 0:
+            return data
+        if self.reader is not self._first_reader and isinstance(self.reader, SeenLabelReader):
+            data = self.reader.renumbered(data, self._first_reader.levels or [])
+        return replace(data, columns=data.columns | self._matrices(columns, data.kept, len(data)))
 
     def rows(self, table: Table) -> tuple[Params, np.ndarray | None]:
         row, present = self.reader(table)
@@ -117,6 +120,17 @@ class FamilyReading(Reading):
     def _response_name(self) -> Hashable:
         names = self.reader.response.names
         return names[0] if names and len(names) == 1 else names
+
+    def _usable(self, table: Table, counts: np.ndarray | None, left_out: LeftOut) -> tuple[Dataset, dict[str, Columns]]:
+        """The responses of the rows that have all they need, and each design's columns for every row."""
+        row, present = self._first_reader(table)
+        columns, gaps = self._variables(table)
+        if gaps:
+            is_complete = ~np.any(list(gaps.values()), axis=0)
+            is_lost = ~is_complete & (True if present is None else present) & (True if counts is None else counts > 0)
+            left_out.add(int(is_lost.sum()), (name for own in columns.values() for name in own), gaps)
+            present = is_complete if present is None else present & is_complete
+        return Dataset(row, counts).keep(present), columns
 
     def _variables(self, table: Table) -> tuple[dict[str, Columns], dict[Hashable, np.ndarray]]:
         """The columns of each design, and the gaps in them."""

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.data.memory import gigabytes
 from jaxest.errors import ModelError
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.models.listed import Listed
@@ -36,7 +37,7 @@ class Space:
         use_priors: bool,
         joint: JointPrior | None = None,
     ) -> "Space":
-        _refuse_if_huge([parameter.constraint for parameter in parameters.values()])
+        refuse_if_huge([parameter.constraint for parameter in parameters.values()])
         if not use_priors:
             parameters = {name: Parameter(p.constraint) for name, p in parameters.items()}
             joint = None
@@ -198,12 +199,13 @@ def _coordinates(space: Space, public: Params) -> Array:
     return space.unconstrain(space.from_public(public))
 
 
-def _refuse_if_huge(constraints: list[Constraint]) -> None:
+def refuse_if_huge(constraints: Collection[Constraint]) -> None:
     size, entries = sum(c.size for c in constraints), sum(math.prod(c.shape) for c in constraints)
     if size > MOST_PARAMETERS or entries > MOST_ENTRIES:
         raise ModelError(
-            f"This model has {size:,} parameters in {entries:,} array entries; the limits are "
-            f"{MOST_PARAMETERS:,} and {MOST_ENTRIES:,}. Use fewer columns or components, and rows on the first axis."
+            f"This model has {size:,} parameters in {entries:,} array entries, which would need {gigabytes(entries)} "
+            f"of memory for each copy; the limits are {MOST_PARAMETERS:,} and {MOST_ENTRIES:,}. Use fewer columns or "
+            "components, and rows on the first axis."
         )
 
 

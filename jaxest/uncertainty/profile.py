@@ -45,8 +45,10 @@ def profile_interval(fit: Fit, name: str, level: float = 0.95) -> tuple[float, f
     [0.0, 0.1748]
     """
     require_maximum(fit, "profile_interval")
-    z, profile = normal_quantile(level), _Profile(fit, fit._scalars.find(name))
-    low, high = profile.interval(z)
+    z, index = normal_quantile(level), fit._scalars.find(name)
+    with fit._observations.unchanged():
+        profile = _Profile(fit, index)
+        low, high = profile.interval(z)
     if profile.highest > 0.01:
         cause = "Unless a component collapses along it, the" if fit._likelihood.latent else "So the"
         profile.troubles.append(

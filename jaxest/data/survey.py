@@ -1,0 +1,192 @@
+"""Binding a model to a source as if all its rows were in memory.
+
+The model is bound to a digest: an even sample, plus witnesses to whatever the sample has missed. One pass then reads
+every row as that model does. A row that it cannot read joins the digest, where the model learns from it or refuses it.
+"""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jaxest.data.blame import NO_ROWS, Blame, are_alike
+from jaxest.data.dataset import Dataset
+from jaxest.data.left_out import LeftOut
+from jaxest.data.pieces import Piece, Pieces, UsedRows, Weighing, as_floats
+from jaxest.data.rows import block_size, cells_in_row
+from jaxest.data.source import Source
+from jaxest.data.streamed import Stream, Streamed
+from jaxest.data.table import Table
+from jaxest.data.witnesses import Witnesses
+from jaxest.errors import DataError
+from jaxest.numerics.trees import concatenate, take
+
+# The most rows, and the most cells.
+DIGEST = (2**14, 2**23)
+POOL = (2**19, 2**23)
+
+T = TypeVar("T")
+
+
+class Bound(NamedTuple, Generic[T]):
+    """A model bound to a table in memory."""
+
+    binding: T
+    data: Dataset
+    used_rows: UsedRows  # reads other tables as it read that one
+
+
+def survey(source: Source, weighing: Weighing, bind: Callable[..., Bound[T]]) -> tuple[T, Streamed, float | None]:
+    """`bind(table, counts=, sampling_weights=)`. The last result is the sampling weights' own weighted mean."""
+    digest = _Digest(source, weighing, bind)
+    try:
+        found = _Pass(digest, stops_early=True)
+    except DataError:
+        found = None
+    if found is None or found.error:
+        found = _with_witnesses(digest)
+    digest.add(found.witnesses.rows(), found.pieces.source)
+    try:
+        bound = digest.bind()
+    except DataError as error:
+        raise digest.about_all_rows(error) from None
+    found.left_out.warn()
+    return bound.binding, Streamed(found.as_stream(bound, digest.positions)), found.mean_sampling
+
+
+def _with_witnesses(digest: "_Digest[Any]") -> "_Pass":
+    source, witnesses = digest.source, Witnesses()
+    for start, stop in source.spans():
+        table = Table(source.read(start, stop))
+        witnesses.see_table(table, np.arange(start, stop))
+        for option, values in digest.weighing.at(slice(start, stop)).items():
+            if isinstance(values, np.ndarray):
+                witnesses.see_table(Table({(option,): values}), np.arange(start, stop))
+    digest.add(witnesses.rows())
+    while True:
+        try:
+            found = _Pass(digest, stops_early=False)
+        except DataError as error:
+            raise digest.about_all_rows(error) from None
+        if found.error is None:
+            return found
+        if not digest.add(np.r_[found.suspects, witnesses.rows(with_crowded=True)]):
+            raise found.error
+
+
+class _Digest(Generic[T]):
+    def __init__(self, source: Source, weighing: Weighing, bind: Callable[..., Bound[T]]) -> None:
+        self.source, self.weighing, self._bind = source, weighing, bind
+        self.positions = _spread(len(source), _most_rows(DIGEST, source.width), np.random.default_rng(0))
+        self.rows = source.take(self.positions)
+
+    def add(self, positions: np.ndarray, source: Source | None = None) -> bool:
+        """Whether any is new. `source` is the same one with fewer columns."""
+        self.source = self.source if source is None else source
+        if is_new := not np.isin(positions, self.positions).all():
+            self.positions = np.union1d(self.positions, positions)
+            self.rows = self.source.take(self.positions)
+        return is_new
+
+    def bind(self) -> Bound[T]:
+        return self._bind(Table(self.rows), **self.weighing.at(self.positions))
+
+    def about_all_rows(self, error: DataError) -> DataError:
+        """Each piece is put in front of the digest, which has the labels, so that the same check fails again."""
+        own, blame, first_error = Blame.of(error), NO_ROWS, error
+        for start, stop in self.source.spans() if own.total else ():
+            rows = self.source.join([self.source.read(start, stop), self.rows])
+            try:
+                self._bind(Table(rows), **self.weighing.at(np.r_[start:stop, self.positions]))
+            except DataError as again:
+                if are_alike(error, again) and (found := Blame.of(again)).total > own.total:
+                    first_error = first_error if blame.total else again
+                    blame = blame.plus(start + found.first[found.first < stop - start], found.total - own.total)
+        if blame.total:
+            return blame.in_place_of(first_error)
+        return DataError(str(error).replace(f"({len(self.positions)},", f"({len(self.source)},"))
+
+
+class _Pass:
+    """Over every row, as the model that is bound to the digest reads it."""
+
+    def __init__(self, digest: _Digest[Any], stops_early: bool) -> None:
+        bound = digest.bind()
+        self.pieces = pieces = _pieces(digest, bound)
+        self.witnesses, self.left_out, self.rng = Witnesses(), LeftOut(), np.random.default_rng(1)
+        self.n_used, self.sums = 0, np.zeros(3)  # of counts, and of counts times sampling weights and their squares
+        self.has_sampling = digest.weighing.given["sampling_weights"] is not None
+        self.error: DataError | None = None
+        self.suspects = np.zeros(0, int)
+        self.pooled: list[Any] = []
+        self.share = _most_rows(POOL, cells_in_row(bound.data.columns)) / len(pieces.source)
+        for start, stop in pieces.source.spans(pieces.size):
+            try:
+                self._include(pieces.first(start, self.left_out), np.arange(start, stop))
+            except DataError as error:
+                blame = Blame.of(error)
+                self.suspects = np.r_[self.suspects, start + blame.first]
+                self.error = self.error or blame._replace(first=start + blame.first).in_place_of(error)
+                if stops_early:
+                    break
+
+    @property
+    def scale(self) -> float:
+        return float(self.sums[0] / self.sums[1])
+
+    @property
+    def mean_sampling(self) -> float | None:
+        return float(self.scale * self.sums[2] / self.sums[1]) if self.has_sampling else None
+
+    def as_stream(self, bound: Bound[Any], positions: np.ndarray) -> Stream:
+        pieces, (pool_positions, *pool) = self.pieces, concatenate(self.pooled)
+        source, counts = pieces.source, bound.data.counts
+        digest = Dataset(as_floats(bound.data.columns), None if counts is None else counts * self.scale)
+        is_plain = counts is None and self.n_used == len(source)
+        feed = source.own_feed(lambda raw: pieces.prepare(raw, None).data, positions) if is_plain else None
+        n_obs = self.n_used if counts is None else float(self.sums[0])
+        return Stream(pieces, len(source), self.n_used, n_obs, self.scale, Dataset(*pool), pool_positions, digest, feed)
+
+    def _include(self, piece: Piece, positions: np.ndarray) -> None:
+        if not len(data := piece.data):
+            return
+        positions, sampling = piece.among(positions), 1.0 if piece.sampling is None else piece.sampling
+        self.n_used += len(data)
+        self.sums += [np.sum(data.weights * sampling**power) for power in (-1, 0, 1)]
+        self.witnesses.see_columns(data.columns, positions)
+        # Pieces give to the pool by their size, so that it is as even when the rows are sorted.
+        size = int(self.share * len(data) + self.rng.random()) or int(not self.pooled or data.counts is not None)
+        if data.counts is None:
+            index, counts = _spread(len(data), size, self.rng), None
+        else:
+            drawn = Dataset(np.arange(len(data)), data.counts).sample(size, self.rng)
+            index, counts = drawn.columns, drawn.counts
+        self.pooled.append((positions[index], take(data.columns, index), counts))
+
+
+def _pieces(digest: _Digest[Any], bound: Bound[Any]) -> Pieces:
+    size = block_size(cells_in_row(bound.data.columns))
+    whole = Pieces(digest.source, digest.weighing, bound.used_rows, size)
+    used = 0 if bound.data.kept is None else int(bound.data.kept.argmax())
+
+    def suffices(row: Any) -> bool:
+        try:
+            columns = whole.prepare(row, digest.positions[used : used + 1]).data.columns
+        except DataError:
+            return False
+        return bool(jax.tree.structure(columns) == jax.tree.structure(bound.data.columns))  # type: ignore[operator]
+
+    return Pieces(digest.source.narrowed(suffices, digest.rows, used), digest.weighing, bound.used_rows, size)
+
+
+def _most_rows(limits: tuple[int, int], width: int) -> int:
+    return max(min(limits[0], limits[1] // width), 64)
+
+
+def _spread(n: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """One position at random from each of `size` equal stretches, so that neither a trend nor a cycle is missed."""
+    if size >= n or not size:
+        return np.arange(min(n, size))
+    edges = np.linspace(0, n, size + 1).astype(int)
+    return rng.integers(edges[:-1], edges[1:])
