@@ -1,8 +1,11 @@
-"""Maximum likelihood, MAP and many-restart EM on JAX.
+"""Maximum likelihood, MAP, posteriors and many-restart EM on JAX.
 
 Importing this package turns on JAX's 64-bit mode, unless `JAX_ENABLE_X64` is set.
 """
 
+from jaxest.bayes.comparison import compare
+from jaxest.bayes.fitting import fit_posterior
+from jaxest.bayes.posterior import Posterior
 from jaxest.errors import DataError, FitWarning, ModelError
 from jaxest.estimation.densities import log_likelihood, log_posterior
 from jaxest.estimation.fit import Fit
@@ -47,7 +50,6 @@ from jaxest.models.linear import Linear
 from jaxest.models.parameters import covariance, interval, nonnegative, ordered, positive, real, simplex
 from jaxest.numerics.precision import enable_x64
 from jaxest.uncertainty.bootstrap import Bootstrap, bootstrap
-from jaxest.uncertainty.comparison import compare
 from jaxest.uncertainty.delta import delta
 from jaxest.uncertainty.likelihood_ratio import lr_test
 from jaxest.uncertainty.profile import profile_interval
@@ -93,6 +95,7 @@ __all__ = [
     "NormalInverseWishart",
     "Ordinal",
     "Poisson",
+    "Posterior",
     "Selection",
     "Shifted",
     "StudentT",
@@ -107,6 +110,7 @@ __all__ = [
     "delta",
     "fit_map",
     "fit_mle",
+    "fit_posterior",
     "interval",
     "log_likelihood",
     "log_posterior",

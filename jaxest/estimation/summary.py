@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 60
 HEADINGS = {"se": "std. error", "low": "95% low", "high": "95% high"}
+HEADINGS |= {"rhat": "R-hat", "ess": "bulk ESS", "ess_tail": "tail ESS"}
+FORMATS = {"se": "#.3g", "sd": "#.3g", "rhat": ".3f", "ess": ".0f", "ess_tail": ".0f"}
 
 
 def summarise(fit: "Fit", table: "pd.DataFrame", footnote: str) -> str:
@@ -22,28 +24,28 @@ def summarise(fit: "Fit", table: "pd.DataFrame", footnote: str) -> str:
     scores = {label: value for label, value in offered.items() if value is not None}
     facts = {
         "Model": str(fit.model),
-        "Data": _count(fit.n_obs, "observation") + (f" of {fit.response}" if fit.response else ""),
+        "Data": counted(fit.n_obs, "observation") + (f" of {fit.response}" if fit.response else ""),
         "Status": f"{fit.status}. {fit.message}",
         "Fit": ", ".join(
-            [*(f"{label} {value:,.3f}" for label, value in scores.items()), _count(fit.n_params, "parameter")]
+            [*(f"{label} {value:,.3f}" for label, value in scores.items()), counted(fit.n_params, "parameter")]
         ),
-        "Search": f"{METHOD_NAMES[fit.method]}, {_count(fit.n_iter, 'iteration')}{_starts(fit.restarts)}",
+        "Search": f"{METHOD_NAMES[fit.method]}, {counted(fit.n_iter, 'iteration')}{_starts(fit.restarts)}",
     }
-    lines = ["MAP estimate" if is_map else "Maximum-likelihood estimate"]
-    lines += [
-        textwrap.fill(text, 100, initial_indent=f"{label:<8}", subsequent_indent=" " * 8)
-        for label, text in facts.items()
-    ]
+    lines = ["MAP estimate" if is_map else "Maximum-likelihood estimate", *fact_lines(facts)]
     notes = [footnote, "The prior was ignored; fit_map uses it." * (fit.model.has_prior and not is_map)]
     notes += ["The rows have sampling weights, so the errors are the sandwich's."] * (
         fit._observations.sampling is not None
     )
     labels = dict(zip(fit.names, fit._scalars.labels, strict=True))
-    estimates = _estimates(table, list(labels.values()), [labels[name] for name in fit.flagged])
+    estimates = scalar_lines(table, list(labels.values()), [labels[name] for name in fit.flagged])
     return "\n".join([*lines, "", estimates, *filter(None, notes)])
 
 
-def _estimates(table: "pd.DataFrame", estimated: list[str], flagged: list[str]) -> str:
+def fact_lines(facts: dict[str, str]) -> list[str]:
+    return [textwrap.fill(text, 100, initial_indent=f"{k:<8}", subsequent_indent=" " * 8) for k, text in facts.items()]
+
+
+def scalar_lines(table: "pd.DataFrame", estimated: list[str], flagged: list[str]) -> str:
     import pandas as pd
 
     notes = dict.fromkeys(estimated, "") | dict.fromkeys(flagged, "flagged")
@@ -55,13 +57,13 @@ def _estimates(table: "pd.DataFrame", estimated: list[str], flagged: list[str]) 
 
 def _row(values: "pd.Series", note: str) -> dict[str, str]:
     """An estimate gets enough digits to show it to a hundredth of its error."""
-    error, size = values.get("se", math.nan), abs(values["estimate"])
-    digits = min(max(int(math.log10(size / error) + 3.5), 4), 15) if error > 0 and 0 < size < math.inf else 6
+    error, size = values.get("se", values.get("sd", math.nan)), abs(values.iloc[0])
+    digits = min(max(int(math.log10(size / error) + 3.5), 4), 15) if 0 < error < math.inf and 0 < size < math.inf else 6
 
     def cell(column: str, value: float) -> str:
         if note == "fixed" and column != "estimate":
             return ""
-        return "-" if math.isnan(value) else f"{value:#.{3 if column == 'se' else digits}g}".rstrip(".")
+        return "-" if math.isnan(value) else format(value, FORMATS.get(column, f"#.{digits}g")).rstrip(".")
 
     return {column: cell(column, value) for column, value in values.items()} | {"": note}
 
@@ -77,5 +79,5 @@ def _starts(restarts: "pd.DataFrame") -> str:
     return "; " + ", ".join(parts)
 
 
-def _count(n: float, noun: str) -> str:
+def counted(n: float, noun: str) -> str:
     return f"{n:,.12g} {noun}{'s' * (n != 1)}"

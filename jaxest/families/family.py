@@ -12,6 +12,7 @@ from jaxest.data.table import Table, quoted
 from jaxest.errors import ModelError, whole_number
 from jaxest.families.binding import bind_family
 from jaxest.families.formulas import Formulas
+from jaxest.families.joint_priors import NormalInverseGamma
 from jaxest.families.reader import Reader
 from jaxest.families.values import is_traced, short, unless_traced
 from jaxest.models.likelihood import Binding, Estimable, Request
@@ -221,7 +222,12 @@ class Family(Formulas, Estimable):
         prior = self.joint_prior
         if prior is not None and not (isinstance(prior, JointPrior) and prior.slots == self.slots):
             raise ModelError(f"`prior=` must be a joint prior on {list(self.slots)}, but is {prior!r}.")
-        if prior is not None and (taken := [slot for slot, value in self.given.items() if value is not None]):
+        # A prior on one number for `loc` can be on each of its coefficients instead.
+        may_regress = isinstance(prior, NormalInverseGamma) and not getattr(self.given["loc"], "has_prior", True)
+        taken = [
+            slot for slot, value in self.given.items() if value is not None and not (may_regress and slot == "loc")
+        ]
+        if prior is not None and taken:
             raise ModelError(f"`prior=` covers {list(self.slots)}, so {taken} must be left out.")
 
 

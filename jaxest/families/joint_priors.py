@@ -105,7 +105,8 @@ class NormalInverseGamma(NormalAndSpread):
     """The conjugate prior of a `Normal`, given as its `prior=`.
 
     It is a density of the mean and the variance, so `fit_map` finds the mode in those and reports the
-    variance's root as `scale`. Its own values are dicts of "loc" and "variance".
+    variance's root as `scale`. Its own values are dicts of "loc" and "variance". If the normal's `loc` is
+    regressed, each coefficient has the mean's prior.
 
     Parameters
     ----------

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.families.gaussian import rounding_floor
+from jaxest.families.joint_priors import NormalInverseGamma
 from jaxest.families.normal import Normal
 from jaxest.families.regression import RegressionLikelihood
 from jaxest.families.summed import Settle
@@ -30,6 +31,7 @@ class LinearNormal(Normal):
     @staticmethod
     def suits(likelihood: Any) -> bool:
         is_normal = isinstance(likelihood, RegressionLikelihood) and type(likelihood.family) is Normal
+        is_normal &= not isinstance(likelihood.space.joint_prior, NormalInverseGamma)  # whose M step is for a mean
         return is_normal and {slot: r.link for slot, r in likelihood.regressors.items()} == {"loc": "identity"}
 
     def log_density(self, params: Params, row: Params) -> Array:

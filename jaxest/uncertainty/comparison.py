@@ -1,46 +1,10 @@
-"""Fits side by side, and whether they are of the same rows."""
+"""Whether results are of the same rows."""
 
-import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from jaxest.errors import FitWarning, ModelError
 from jaxest.estimation.fit import Fit
-from jaxest.uncertainty.checks import require_fit
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-FACTS = ("status", "n_obs", "n_params", "loglik", "aic", "bic")
-
-
-def compare(*results: Fit, **named: Fit) -> "pd.DataFrame":
-    """A table with a column for each fit: its verdict and criteria, then each estimate and its error.
-
-    Columns are numbered from 0, or take the names of keyword arguments.
-
-    Examples
-    --------
-    >>> import jaxest as jx
-    >>> coin, tosses = jx.Bernoulli(p=jx.Beta(2, 2)), [1, 0, 0, 0]
-    >>> table = jx.compare(mle=jx.fit_mle(coin, tosses), map=jx.fit_map(coin, tosses))
-    >>> print(round(table.loc["p", "mle"], 4), round(table.loc["p", "map"], 4))
-    0.25 0.3333
-    """
-    import pandas as pd
-
-    fits: dict[Any, Fit] = {**dict(enumerate(results)), **named}
-    if not fits:
-        raise ModelError("compare needs at least one fit, as in jx.compare(small, large).")
-    for fit in fits.values():
-        require_fit(fit, "compare")
-    first, *others = fits.values()
-    if difference := next(filter(None, (how_rows_differ(first, other) for other in others)), None):
-        warnings.warn(f"{difference} Their loglik, AIC and BIC cannot be compared.", FitWarning, stacklevel=2)
-    columns = {label: _column(fit) for label, fit in fits.items()}
-    rows = list(dict.fromkeys(row for column in columns.values() for row in column))
-    return pd.DataFrame(columns, index=rows, dtype=object)
 
 
 def how_rows_differ(a: Fit, b: Fit) -> str | None:
@@ -91,12 +55,3 @@ def _moments(fit: Fit) -> dict[Any, np.ndarray]:
         gaps = values - (mean := shares @ values)
         moments[name] = np.array([mean, shares @ np.abs(gaps), np.sqrt(shares @ gaps**2)])
     return moments
-
-
-def _column(fit: Fit) -> dict[str, Any]:
-    column: dict[str, Any] = {"model": str(fit.model), "estimator": "MLE" if fit.log_posterior is None else "MAP"}
-    column |= {fact: getattr(fit, fact) for fact in FACTS}
-    for name, row in fit._printable_table().iterrows():
-        name = f"params {name}" if name in column else name
-        column |= {name: float(row["estimate"]), f"se({name})": row.get("se", np.nan)}
-    return column

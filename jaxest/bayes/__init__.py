@@ -1,0 +1,1 @@
+"""The posterior: exact, on a grid, by Laplace's approximation, or by NUTS."""

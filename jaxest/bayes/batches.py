@@ -1,0 +1,68 @@
+"""The data that a posterior has seen, kept so that more can be added to them."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxest.data.table import Table, cells_of, is_name, numeric, quoted
+from jaxest.errors import DataError
+
+
+@dataclass(frozen=True)
+class Batch:
+    data: Any
+    counts: Any
+    earlier: "Batch | None" = None
+
+    @classmethod
+    def of(cls, data: Any, counts: Any, earlier: "Batch | None" = None) -> "Batch":
+        """A copy, since the caller may fill the same array with the next batch."""
+        table = Table(data)
+        if counts is None and earlier and is_name(earlier.counts) and earlier.counts in (table.columns or ()):
+            counts = earlier.counts
+        return cls(copy.deepcopy(data), copy.deepcopy(counts), earlier)
+
+    def together(self) -> tuple[Any, Any]:
+        """The data and the counts of this batch and all those before it."""
+        batches: list[Batch] = [self]
+        while batches[-1].earlier:
+            batches.append(batches[-1].earlier)
+        if len(batches) == 1:
+            return self.data, self.counts
+        batches.reverse()
+        tables = [Table(batch.data) for batch in batches]
+        each = [table.weights(batch.counts, "counts") for table, batch in zip(tables, batches, strict=True)]
+        counts = None
+        if any(own is not None for own in each):
+            pairs = zip(tables, each, strict=True)
+            counts = np.concatenate([np.ones(table.n_rows) if own is None else own for table, own in pairs])
+        if tables[0].columns is None:
+            if any(table.columns is not None for table in tables):
+                raise DataError("The earlier data had no column names, but these have. Pass them in the same form.")
+            return _joined([table.array for table in tables]), counts
+        name = next((batch.counts for batch in batches if is_name(batch.counts)), None)
+        names = [own for own in tables[0].columns if own != name]
+        if lacking := [own for own in names if own not in (tables[-1].columns or ())]:
+            raise DataError(f"The earlier data had the columns {quoted(lacking)}, which these lack.")
+        columns = {own: _joined([table.column(own) for table in tables]) for own in names}
+        return (columns, counts) if name is None else (columns | {name: counts}, name)
+
+
+def _joined(parts: list[Any]) -> Any:
+    """One column from several. The first one's order of levels is kept."""
+    import pandas as pd
+
+    dtype = getattr(parts[0], "dtype", None)
+    if (levels := getattr(dtype, "categories", None)) is not None:
+        cells = np.concatenate([np.asarray(cells_of(part), object) for part in parts])
+        levels = list(dict.fromkeys([*levels, *pd.unique(cells[~pd.isna(cells)])]))
+        return pd.Categorical(cells, levels, getattr(dtype, "ordered", type(dtype).__name__ == "Enum"))
+    try:
+        parts = [numeric(part, "") for part in parts]
+    except DataError:  # labels
+        parts = [np.asarray(cells_of(part), object) for part in parts]
+    if len(widths := {part[0].size for part in parts}) > 1:
+        raise DataError(f"The batches have rows of different lengths: {sorted(widths)}.")
+    return np.concatenate([part.reshape(len(part), *parts[0].shape[1:]) for part in parts])

@@ -1,0 +1,63 @@
+"""The normal distribution in `theta` that matches the posterior's peak, and a check of it by importance sampling."""
+
+import math
+
+import numpy as np
+
+from jaxest.bayes.belief import Checks
+from jaxest.bayes.peaks import Peaks, log_mass
+from jaxest.bayes.points import Points, values_of
+from jaxest.bayes.priors import log_prior_mass
+from jaxest.bayes.target import log_densities, on_statistics
+from jaxest.errors import ModelError
+from jaxest.estimation.problem import Problem
+from jaxest.models.likelihood import Likelihood
+
+POINTS = 2**14  # at least, for means and intervals
+MOST_ENTRIES = 2**24  # of those points
+CHECKED = 2048
+LEAST_EFFICIENCY = 0.6
+
+
+def laplace(problem: Problem, peaks: Peaks, n_draws: int, rng: np.random.Generator) -> Points:
+    likelihood, verdict = peaks.objective.likelihood, peaks.verdict
+    if likelihood.space.n_listed().any():
+        raise ModelError("Laplace's approximation needs continuous parameters. With a Choice prior, use 'nuts'.")
+    if peaks.root is None:
+        raise ModelError(
+            "Laplace's approximation needs a regular peak, with up to 1,000 parameters, and none was found. "
+            "Use method='nuts'."
+        )
+    z = _balanced_normals(n_draws, peaks.root.shape[1], rng)
+    thetas = verdict.theta + z @ peaks.root.T
+    log_ratios = log_densities(on_statistics(peaks), thetas[:CHECKED]) + 0.5 * np.sum(z[:CHECKED] ** 2, axis=1)
+    ratios = np.exp(log_ratios - log_ratios.max())
+    efficiency = float(ratios.mean() ** 2 / np.mean(ratios**2))
+    evidence = log_evidence(problem, log_mass(verdict))
+    values = values_of(problem, likelihood, thetas, verdict.theta)
+    return Points(values, None, (), evidence, _checks(efficiency, len(peaks.thetas)))
+
+
+def log_evidence(problem: Problem, of_one_labelling: float) -> float | None:
+    likelihood = problem.binding.likelihood
+    evidence = of_one_labelling + log_labellings(likelihood) - log_prior_mass(likelihood)
+    return None if np.isnan(evidence) else float(evidence)
+
+
+def log_labellings(likelihood: Likelihood) -> float:
+    return math.lgamma(likelihood.k + 1) if getattr(likelihood, "exchangeable", False) else 0.0  # type: ignore[attr-defined]
+
+
+def _balanced_normals(n_draws: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """With a mean of exactly 0 and a covariance of exactly 1. The first half are as good as independent."""
+    half = rng.normal(size=(max(n_draws, CHECKED, 4 * size, min(POINTS, MOST_ENTRIES // size)), size))
+    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    return np.vstack([half, -half])
+
+
+def _checks(efficiency: float, n_peaks: int) -> Checks:
+    found = f"importance sampling from it has an efficiency of {efficiency:.0%}"
+    if n_peaks == 1 and efficiency >= LEAST_EFFICIENCY:
+        return Checks("ok", f"The normal approximation holds: {found}.", efficiency=efficiency)
+    fault = f"the posterior has {n_peaks} separate peaks" if n_peaks > 1 else found
+    return Checks("unreliable", f"The normal approximation is poor: {fault}. Use method='nuts'.", efficiency=efficiency)

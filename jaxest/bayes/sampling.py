@@ -1,0 +1,135 @@
+"""The course of a NUTS run: where chains start, how long they warm up, and when they sample again."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxest.bayes.diagnostics import diagnose
+from jaxest.bayes.nuts import ROUND, UNKNOWN, Chain, Iteration, Metric, advance, averaged_steps, new_tuner
+from jaxest.bayes.peaks import Peaks
+from jaxest.bayes.points import Points, listed_names, values_of
+from jaxest.bayes.scatter import upper_root
+from jaxest.bayes.target import Target, on_statistics
+from jaxest.bayes.whitening import DENSE, correction, is_slight
+from jaxest.errors import ModelError
+from jaxest.estimation.problem import Problem
+from jaxest.numerics.trees import concatenate, take, to_host
+from jaxest.solvers.progress import Progress
+
+# Iterations after each of which the metric is estimated anew. Warm-up ends early once that changes little.
+WINDOWS, LAST_WINDOW = np.array([50, 50, 100, 200, 500]), 60
+FEWEST_WINDOWS = 4  # without a peak to start from
+ACCEPTANCES = (0.8, 0.95, 0.99)  # each is tried if the one before diverges
+OVERDISPERSION = 1.5
+ROWS_IN_A_ROUND = 2e6  # so that a round on large data is short
+
+
+class Plan(NamedTuple):
+    chains: int
+    draws: int
+    warmup: int | None
+    target_accept: float | None
+
+
+def sample(problem: Problem, peaks: Peaks, plan: Plan, rng: np.random.Generator, bar: Progress) -> Points:
+    target = Target.of(on_statistics(peaks).for_lanes(plan.chains))
+    run = _Run(target, peaks, plan, rng, bar)
+    acceptances = ACCEPTANCES if plan.target_accept is None else (plan.target_accept,)
+    run.warm_up(acceptances[0])
+    for acceptance in acceptances:
+        run.settle(acceptance)
+        if seen := run.draw(may_give_up=acceptance != acceptances[-1]):
+            break
+    assert seen
+    seen = jax.tree.map(lambda part: part.swapaxes(0, 1), seen)
+    thetas = target.completed(run.metric.position(seen.z.reshape(-1, seen.z.shape[-1])), rng)
+    likelihood = peaks.objective.likelihood
+    reference = peaks.thetas[0] if peaks.is_regular else thetas[seen.potential.argmin()]
+    values = values_of(problem, likelihood, thetas, reference)
+    return Points(values, None, listed_names(likelihood), None, diagnose(problem, values, seen, len(peaks.thetas)))
+
+
+class _Run:
+    def __init__(self, target: Target, peaks: Peaks, plan: Plan, rng: np.random.Generator, bar: Progress) -> None:
+        self.target, self.plan, self.bar, self.has_peak = target, plan, bar, peaks.is_regular
+        scale = 1.0 if plan.warmup is None else plan.warmup / (WINDOWS.sum() + LAST_WINDOW)
+        self.windows = (scale * WINDOWS).astype(int)
+        self.last_window = LAST_WINDOW if plan.warmup is None else plan.warmup - self.windows.sum()
+        self.round = int(np.clip(ROWS_IN_A_ROUND / peaks.objective.n_rows, 1, ROUND))
+        self.done = self.kept = 0
+        own = list(target.continuous)
+        root = np.eye(min(len(own), DENSE)) if peaks.root is None else upper_root(peaks.root[own].T).T
+        self.metric = Metric(peaks.thetas[0, own], root if len(own) <= DENSE else peaks.errors[own])
+        offsets = np.resize(peaks.thetas[:, own] - self.metric.center, (plan.chains, len(own)))
+        self._start(offsets / self.metric.root if len(own) > DENSE else np.linalg.solve(root, offsets.T).T, rng)
+
+    def _start(self, centres: np.ndarray, rng: np.random.Generator) -> None:
+        """Spread about the peaks, or nearer to them where the density ends or falls off a cliff."""
+        n, size = centres.shape
+        jitter = OVERDISPERSION * rng.normal(size=centres.shape)
+        steps, keys = np.full(n, (1.0 if self.has_peak else 0.1) / size**0.25), rng.integers(2**32, size=(n, 2))
+
+        def evaluated(z: np.ndarray) -> Chain:
+            blank = Chain(z, np.full(n, UNKNOWN), 0 * z, steps, new_tuner(steps), keys.astype(np.uint32))
+            return to_host(advance(self.target, self.metric, blank, 0, 1, 0.0)[0])
+
+        highest = np.minimum(evaluated(centres).potential + 20 * size + 100, UNKNOWN)
+        for _ in range(40):
+            self.chains = evaluated(centres + jitter)
+            if not (is_far := self.chains.potential >= highest).any():
+                return
+            jitter[is_far] /= 2
+        raise ModelError("The log posterior or its gradient is not finite near its peak. Give another `init`.")
+
+    def warm_up(self, acceptance: float) -> None:
+        fewest = len(WINDOWS) if self.plan.warmup is not None else 1 if self.has_peak else FEWEST_WINDOWS
+        for n_done, length in enumerate(self.windows, 1):
+            if not length:
+                continue
+            seen = take(self._iterate(length, acceptance), slice(length // 5, None))
+            change = correction(seen.z, seen.gradient, self.metric.root.ndim == 2)
+            is_settled = is_slight(change)
+            if not (is_settled and n_done == 1):  # the peak's own curvature has no noise
+                self._rewhiten(change)
+            if is_settled and n_done >= fewest:
+                return
+
+    def settle(self, acceptance: float) -> None:
+        """Tune the steps for the metric as it stands, and then hold them."""
+        if self.last_window:
+            self.chains = self.chains._replace(tuner=new_tuner(self.chains.step))
+            self._iterate(self.last_window * (1 if acceptance <= ACCEPTANCES[0] else 2), acceptance)
+            self.chains = self.chains._replace(step=averaged_steps(self.chains))
+
+    def draw(self, may_give_up: bool) -> Iteration | None:
+        blocks = []
+        for start in range(0, self.plan.draws, ROUND):
+            self.kept = start
+            blocks.append(self._iterate(min(ROUND, self.plan.draws - start), 0.0)._replace(gradient=None))
+            if may_give_up and blocks[-1].diverging.any():
+                return None
+        return concatenate(blocks)
+
+    def _rewhiten(self, change: np.ndarray) -> None:
+        chains, root = self.chains, self.metric.root
+        center = self.metric.position(chains.z.mean(axis=0))
+        z = chains.z - chains.z.mean(axis=0)
+        z, root = (z / change, root * change) if root.ndim == 1 else (np.linalg.solve(change, z.T).T, root @ change)
+        steps = np.full(len(z), 0.5 / z.shape[1] ** 0.25)
+        gradient = Metric(center, change).slope(chains.gradient)
+        self.metric = Metric(center, root)
+        self.chains = chains._replace(z=z, gradient=gradient, step=steps, tuner=new_tuner(steps))
+
+    def _iterate(self, count: int, acceptance: float) -> Iteration:
+        parts = []
+        for start in range(0, count, self.round):
+            length = min(self.round, int(count) - start)
+            self.chains, seen = to_host(
+                advance(self.target, self.metric, self.chains, self.done + 1, length, acceptance)
+            )
+            parts.append(take(seen, slice(length)))
+            self.done += length
+            if self.bar.is_due:
+                self.bar.show(self.kept, self.plan.draws, "warming up" if acceptance else "sampling")
+        return concatenate(parts)
