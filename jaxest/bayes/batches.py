@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxest.data.dataset import Dataset
+from jaxest.data.in_place import InPlace, in_place_if_large
+from jaxest.data.source import source_of
 from jaxest.data.table import Table, cells_of, is_name, numeric, quoted
 from jaxest.errors import DataError
 
@@ -14,21 +17,29 @@ from jaxest.errors import DataError
 class Batch:
     data: Any
     counts: Any
-    earlier: "Batch | None" = None
+    earlier: "Batch | None"
+    guard: Dataset  # which can tell whether arrays too large to copy have changed
 
     @classmethod
     def of(cls, data: Any, counts: Any, earlier: "Batch | None" = None) -> "Batch":
         """A copy, since the caller may fill the same array with the next batch."""
-        table = Table(data)
-        if counts is None and earlier and is_name(earlier.counts) and earlier.counts in (table.columns or ()):
+        if counts is None and earlier and is_name(earlier.counts) and earlier.counts in (Table(data).columns or ()):
             counts = earlier.counts
-        return cls(copy.deepcopy(data), copy.deepcopy(counts), earlier)
+        guard = Dataset(None)
+        if source_of(data) is None:
+            if all(type(array) is np.ndarray for array in (data.values() if isinstance(data, dict) else [data])):
+                guard = in_place_if_large(Dataset(data))
+            data, guard = (data, guard) if isinstance(guard, InPlace) else (_copied(data), Dataset(None))
+        return cls(data, copy.deepcopy(counts), earlier, guard)
 
-    def together(self) -> tuple[Any, Any]:
+    def together(self, is_later: bool = False) -> tuple[Any, Any]:
         """The data and the counts of this batch and all those before it."""
         batches: list[Batch] = [self]
         while batches[-1].earlier:
             batches.append(batches[-1].earlier)
+        for batch in batches[1:] + [self] * is_later:
+            with batch.guard.unchanged():
+                pass
         if len(batches) == 1:
             return self.data, self.counts
         batches.reverse()
@@ -50,6 +61,11 @@ class Batch:
         return (columns, counts) if name is None else (columns | {name: counts}, name)
 
 
+def _copied(data: Any) -> Any:
+    Table(data)  # which refuses what is no data, and may not be copied
+    return copy.deepcopy(data)
+
+
 def _joined(parts: list[Any]) -> Any:
     """One column from several. The first one's order of levels is kept."""
     import pandas as pd
@@ -63,6 +79,6 @@ def _joined(parts: list[Any]) -> Any:
         parts = [numeric(part, "") for part in parts]
     except DataError:  # labels
         parts = [np.asarray(cells_of(part), object) for part in parts]
-    if len(widths := {part[0].size for part in parts}) > 1:
+    if len(widths := {part[:1].size for part in parts}) > 1:
         raise DataError(f"The batches have rows of different lengths: {sorted(widths)}.")
     return np.concatenate([part.reshape(len(part), *parts[0].shape[1:]) for part in parts])

@@ -38,7 +38,7 @@ class NormalPosterior(Belief):
     is_proper: bool  # the prior
 
     def updated(self, data: Dataset) -> Self | None:
-        has_gaps = self.d > 1 and np.isnan(data.columns["y"]).any()
+        has_gaps = self.d > 1 and np.isnan(data.digest().columns["y"]).any()
         return None if has_gaps else replace(self, scatter=self.scatter.plus(data))
 
     @property

@@ -67,8 +67,8 @@ class _Lattice:
             low, high = held.min(axis=0) - margin, held.max(axis=0) + margin
             if (low >= lattice.low).all() and (high <= lattice.high).all():
                 return replace(lattice, low=low, high=high), True
-            low, high = low - 4 * margin * (low < lattice.low), high + 4 * margin * (high > lattice.high)
-            lattice = replace(lattice, low=low, high=high)
+            wider = lattice.low - 4 * margin * (low < lattice.low), lattice.high + 4 * margin * (high > lattice.high)
+            lattice = replace(lattice, low=wider[0], high=wider[1])
         return lattice, False
 
 

@@ -16,7 +16,7 @@ from jaxest.models.likelihood import Likelihood
 POINTS = 2**14  # at least, for means and intervals
 MOST_ENTRIES = 2**24  # of those points
 CHECKED = 2048
-LEAST_EFFICIENCY = 0.6
+LEAST_EFFICIENCY = 0.5
 
 
 def laplace(problem: Problem, peaks: Peaks, n_draws: int, rng: np.random.Generator) -> Points:
@@ -28,11 +28,8 @@ def laplace(problem: Problem, peaks: Peaks, n_draws: int, rng: np.random.Generat
             "Laplace's approximation needs a regular peak, with up to 1,000 parameters, and none was found. "
             "Use method='nuts'."
         )
-    z = _balanced_normals(n_draws, peaks.root.shape[1], rng)
-    thetas = verdict.theta + z @ peaks.root.T
-    log_ratios = log_densities(on_statistics(peaks), thetas[:CHECKED]) + 0.5 * np.sum(z[:CHECKED] ** 2, axis=1)
-    ratios = np.exp(log_ratios - log_ratios.max())
-    efficiency = float(ratios.mean() ** 2 / np.mean(ratios**2))
+    thetas = verdict.theta + _balanced_normals(n_draws, len(peaks.root), rng) @ peaks.root.T
+    efficiency = _efficiency(peaks, peaks.root)
     evidence = log_evidence(problem, log_mass(verdict))
     values = values_of(problem, likelihood, thetas, verdict.theta)
     return Points(values, None, (), evidence, _checks(efficiency, len(peaks.thetas)))
@@ -50,9 +47,21 @@ def log_labellings(likelihood: Likelihood) -> float:
 
 def _balanced_normals(n_draws: int, size: int, rng: np.random.Generator) -> np.ndarray:
     """With a mean of exactly 0 and a covariance of exactly 1. The first half are as good as independent."""
-    half = rng.normal(size=(max(n_draws, CHECKED, 4 * size, min(POINTS, MOST_ENTRIES // size)), size))
+    half = rng.normal(size=(max(n_draws, 4 * size, min(POINTS, MOST_ENTRIES // size)), size))
     half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
     return np.vstack([half, -half])
+
+
+def _efficiency(peaks: Peaks, root: np.ndarray) -> float:
+    """The points are spread evenly, since from random ones the verdict would hang on the luck of the farthest."""
+    from scipy.special import ndtri
+    from scipy.stats import qmc
+
+    cells = np.floor(CHECKED * qmc.Sobol(len(root), rng=0).random(CHECKED))
+    z = ndtri((cells + 0.5) / CHECKED)
+    logs = log_densities(on_statistics(peaks), peaks.thetas[0] + z @ root.T) + 0.5 * np.sum(z**2, axis=1)
+    ratios = np.exp(logs - logs.max())
+    return float(ratios.mean() ** 2 / np.mean(ratios**2))
 
 
 def _checks(efficiency: float, n_peaks: int) -> Checks:

@@ -74,7 +74,7 @@ def _race(problem: Problem, likelihood: Likelihood, method: str, bar: Progress) 
     binding = problem.binding
     rows = binding.data.merge_repeats() if binding.discrete else binding.data
     settings = Settings.of(likelihood, binding.data.n_obs, *problem.options._replace(method=method))
-    return Race(likelihood, rows, settings, bar), binding.start(rows) if binding.start else {}
+    return Race(likelihood, rows, settings, bar), binding.start(rows.digest()) if binding.start else {}
 
 
 def _of_direct(problem: Problem, bar: Progress) -> tuple[Objective, Verdict, np.ndarray]:

@@ -60,20 +60,19 @@ class Posterior:
     _reading: Reading = field()
 
     @classmethod
-    def of(cls, inquiry: Inquiry, batch: Batch, problem: Problem | None = None) -> "Posterior":
-        problem = problem or inquiry.pose(*batch.together())
-        (method, belief), binding = inquiry.answer(problem), problem.binding
+    def of(cls, inquiry: Inquiry, batch: Batch) -> "Posterior":
+        problem = inquiry.pose(*batch.together())
+        with problem.binding.data.plain_errors():
+            (method, belief), binding = inquiry.answer(problem), problem.binding
         if belief.checks.status != "ok":
             text = f"{belief.checks.status}: {belief.checks.message}"
             warnings.warn(text, FitWarning, stacklevel=outside_the_package())
         n_obs = _whole(binding.data.n_obs)
-        posterior = cls(inquiry.model, method, n_obs, belief, inquiry, batch, binding.likelihood, binding.reading)
-        vars(posterior)["_problem"] = problem
-        return posterior
+        return cls(inquiry.model, method, n_obs, belief, inquiry, batch, binding.likelihood, binding.reading)
 
     @property
     def status(self) -> str:
-        """ "ok"; "not_converged" for chains that fail a check; "unreliable" for a grid or a normal that does."""
+        """Either "ok", "not_converged" for chains that fail a check, or "unreliable" for a grid or a normal."""
         return self._belief.checks.status
 
     @property
@@ -115,7 +114,7 @@ class Posterior:
 
     @cached_property
     def sd(self) -> Params:
-        return self._with_fixed(self._belief.moments()[1], 0.0)
+        return self._with_fixed(self._belief.moments()[1], as_zero=True)
 
     @cached_property
     def mode(self) -> Params:
@@ -209,14 +208,14 @@ class Posterior:
         return Posterior.of(self._inquiry, batch)
 
     def to_arviz(self, log_likelihood: bool = True) -> Any:
-        """An `xarray.DataTree` for ArviZ: the draws, the sampler's statistics, and what `loo` needs of each row."""
+        """In the form that ArviZ reads: the draws, the sampler's statistics, and what `loo` needs of each row."""
         require_x64()
         return as_tree(self, log_likelihood)
 
     @cached_property
     def _problem(self) -> Problem:
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # each batch has given its own
-            return self._inquiry.pose(*self._batch.together())
+            return self._inquiry.pose(*self._batch.together(is_later=True))
 
     @property
     def _observations(self) -> Observations:
@@ -239,9 +238,9 @@ class Posterior:
         except DataError:
             return None
 
-    def _with_fixed(self, free: Params, times: float = 1.0) -> Params:
+    def _with_fixed(self, free: Params, as_zero: bool = False) -> Params:
         space = self._likelihood.space
-        fixed = {name: value if times else np.zeros_like(value) for name, value in space.fixed.items()}
+        fixed = {name: np.zeros_like(value) if as_zero else value for name, value in space.fixed.items()}
         return frozen({name: np.array((free | fixed)[name], float) for name in space.names})
 
     def _by_scalar(self, measure: str) -> Params | None:

@@ -24,6 +24,7 @@ LOG_RUNGS, WRITTEN_LOG_RUNGS = np.array([12.0, 16.0]), np.array([30.0, 40.0])
 OUT_OF_REACH = 60.0  # a plateau this far below the peak of a user's model is taken for a clipped probability
 PROFILE_RUNGS = (14.0, 18.0)
 MOST_PROFILED, WORTH_PROFILING = 8, 1e7  # coordinates, and the cost of a Hessian
+NECK = -12.0  # a log coordinate
 LEVEL = -0.05  # a slope of the log of a marginal density, in a log coordinate
 
 
@@ -44,7 +45,8 @@ def refuse_if_improper(problem: Problem, peaks: Peaks) -> None:
     space, verdict = peaks.objective.space, peaks.verdict
     unchecked = (flat | written) & ~_is_confined(space)
     # In a user's hierarchical model a density may be unbounded and yet integrable, as in a funnel.
-    if verdict.directions and not (verdict.reason == "unbounded" and peaks.objective.likelihood.is_opaque):
+    is_in_a_neck = verdict.reason == "unbounded" or (verdict.theta[peaks.objective.logarithmic] < NECK).any()
+    if verdict.directions and not (is_in_a_neck and peaks.objective.likelihood.is_opaque):
         lengths = np.abs(np.concatenate(list(verdict.directions.values())))
         if (found := unchecked & (lengths > 1e-3 * lengths.max(axis=1, keepdims=True)).any(axis=0)).any():
             reason = "other values fit equally well" if verdict.converged else "the density keeps rising"

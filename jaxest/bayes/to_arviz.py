@@ -15,6 +15,7 @@ MOST_POINTWISE = 250_000_000  # draws times rows
 
 
 def as_tree(posterior: "Posterior", with_log_likelihood: bool) -> Any:
+    import arviz
     import xarray as xr
 
     n_chains, n_draws = posterior._inquiry.plan[:2]
@@ -38,7 +39,8 @@ def as_tree(posterior: "Posterior", with_log_likelihood: bool) -> Any:
         values = {name: own.reshape(n_chains * n_draws, *own.shape[2:]) for name, own in draws.items()}
         logliks = pointwise(posterior._likelihood, values, _each_observation(posterior, n_chains * n_draws))
         groups["log_likelihood"] = group({"obs": logliks.reshape(n_chains, n_draws, -1)}, {})
-    return xr.DataTree.from_dict(groups)
+    # ArviZ 1 needs Python 3.12, and the versions before it have a container of their own.
+    return arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xr.DataTree.from_dict(groups)
 
 
 def _each_observation(posterior: "Posterior", n_draws: int) -> Any:
