@@ -1,8 +1,10 @@
-"""What a whole process costs: a first small fit beside scikit-learn's, and the peak memory of a large one."""
+"""What a whole process costs: a first small fit beside scikit-learn's, and the memory and time of large ones."""
 
+import argparse
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 SMALL = """
 import time
@@ -18,16 +20,23 @@ SMALL_FITS = {
     "scikit-learn": "from sklearn.mixture import GaussianMixture as G\nfit = lambda: G(3, n_init=32, tol=1e-8).fit(x)",
 }
 LARGE = """
-import resource
+import resource, sys, time
 import numpy as np
 import jaxest as jx
-rng = np.random.default_rng(0)
-x = rng.normal(size=(10_000_000, 8))
-for part in np.split(x, 8):
-    part += 2 * rng.normal(size=8)
-jx.fit_mle(jx.Mixture(jx.MultivariateNormal(), 8), x, restarts={restarts})
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+sys.path.insert(0, {scripts!r})
+from fit_simulated import random_mixture
+model, truth = jx.Mixture(jx.MultivariateNormal(), 8), random_mixture(8, 8, np.random.default_rng(0))
+x = lazy = jx.simulate(model, truth, {rows}, seed=0, lazy=True)
+if {is_stored}:  # a piece at a time, so that making the data sets no peak of its own
+    x = np.empty((len(lazy), 8))
+    for start in range(0, len(x), 100_000):
+        x[start : start + 100_000] = lazy[start : start + 100_000]
+started = time.perf_counter()
+status = jx.fit_mle(model, x, restarts={restarts}).status
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print(time.perf_counter() - started, peak / 1e9, status)
 """
+SCRIPTS = str(Path(__file__).parents[1] / "scripts")
 
 
 def run(code: str) -> tuple[float, str]:
@@ -36,15 +45,48 @@ def run(code: str) -> tuple[float, str]:
     return time.perf_counter() - started, printed
 
 
-def main() -> None:
+def large_fit(rows: int, restarts: int, is_stored: bool) -> tuple[float, str]:
+    """Seconds, compiling included, and a description."""
+    seconds, peak, status = run(LARGE.format(scripts=SCRIPTS, rows=rows, restarts=restarts, is_stored=is_stored))[
+        1
+    ].split()
+    return float(seconds), f"peak {float(peak):.2f} GB, {float(seconds):.1f} s, {status}"
+
+
+def first_fit() -> None:
     print("300 x 2, k = 3, 32 restarts")
     for name, define_fit in SMALL_FITS.items():
         code = SMALL.format(define_fit=define_fit)
         cold, warm = min(run(code)[0] for _ in range(3)), float(run(code + AGAIN)[1])
         print(f"  {name}: {cold:.1f} s for a new process, {1e3 * warm:.0f} ms for a second fit")
-    print("10,000,000 x 8 (0.64 GB), k = 8")
+
+
+def in_memory(rows: int) -> None:
+    size = rows * 8 * 8e-9
+    print(f"{rows:,} x 8 in memory ({size:.2f} GB), k = 8; the target is a peak under {1.5 * size + 1:.2f} GB")
     for restarts in (8, 64):
-        print(f"  {restarts} restarts: peak {float(run(LARGE.format(restarts=restarts))[1]):.2f} GB")
+        print(f"  {restarts} restarts: {large_fit(rows, restarts, True)[1]}", flush=True)
+
+
+def lazily(most: int) -> None:
+    print("Lazy rows x 8, k = 8, 32 restarts; the targets are a peak under 2 GB, and a steady cost for each added row")
+    before = None
+    for rows in (most // 100, most * 3 // 100, most // 10, most * 3 // 10, most):
+        seconds, text = large_fit(rows, 32, False)
+        added = f"; {1e6 * (seconds - before[1]) / (rows - before[0]):.2f} s for each added million" if before else ""
+        print(f"  {rows:,} rows: {text}{added}", flush=True)
+        before = rows, seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("--rows", type=int, default=10_000_000, help="held in memory")
+    parser.add_argument("--lazy-rows", type=int, default=100_000_000, help="the most that are drawn as they are read")
+    parser.add_argument("--only", choices=["first", "memory", "lazy"], help="one part alone")
+    args = parser.parse_args()
+    parts = {"first": first_fit, "memory": lambda: in_memory(args.rows), "lazy": lambda: lazily(args.lazy_rows)}
+    for name in [args.only] if args.only else parts:
+        parts[name]()
 
 
 if __name__ == "__main__":

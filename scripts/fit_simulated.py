@@ -1,4 +1,7 @@
-"""Simulate a Gaussian mixture, fit it with many restarts, and print the estimates beside the truth."""
+"""Simulate a Gaussian mixture, fit it with many restarts, and print the estimates beside the truth.
+
+The simulation is lazy: many rows are drawn again whenever they are read, so their number is limited only by time.
+"""
 
 import argparse
 import time
@@ -8,6 +11,7 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 import jaxest as jx
+from jaxest.estimation.simulation import simulate as simulate_lazily
 
 
 def random_mixture(dimensions: int, components: int, rng: np.random.Generator, spread: float = 1.5) -> dict:
@@ -21,6 +25,7 @@ def random_mixture(dimensions: int, components: int, rng: np.random.Generator, s
 
 
 def simulate(truth: dict, rows: int, rng: np.random.Generator) -> np.ndarray:
+    """In memory and with NumPy alone, for the benchmarks that hand the same rows to other libraries."""
     labels = rng.choice(len(truth["weights"]), rows, p=truth["weights"])
     x = rng.normal(size=(rows, truth["loc"].shape[1]))
     for j, (loc, cov) in enumerate(zip(truth["loc"], truth["cov"], strict=True)):
@@ -62,16 +67,16 @@ def main() -> None:
 
     rng = np.random.default_rng(args.seed)
     truth = random_mixture(args.dimensions, args.components, rng)
-    x = simulate(truth, args.rows, rng)
-    print(f"Simulated {args.rows:,} rows of {args.dimensions} columns from {args.components} components.", flush=True)
-
     model = jx.Mixture(jx.MultivariateNormal(), args.components)
+    print(f"Simulating {args.rows:,} rows of {args.dimensions} columns from {args.components} components.", flush=True)
+
     started = time.perf_counter()
     try:
+        x = simulate_lazily(model, truth, args.rows, seed=args.seed, lazy=True)
         fit = jx.fit_mle(model, x, restarts=args.restarts, seed=args.seed, progress=True)
     except (jx.DataError, jx.ModelError) as error:
         raise SystemExit(f"Cannot fit: {error}") from None
-    print(f"Fitted in {time.perf_counter() - started:.1f} s, compiling included.")
+    print(f"Fitted in {time.perf_counter() - started:.1f} s, drawing and compiling included.")
     print(f"Status: {fit.status}. {fit.message}")
     print(f"{fit.restarts.agrees.sum()} of {len(fit.restarts)} starts reached this optimum.")
     print(f"Log-likelihood: {fit.loglik:,.1f} fitted, {jx.log_likelihood(model, x)(truth):,.1f} at the truth.\n")

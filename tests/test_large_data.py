@@ -50,7 +50,19 @@ def test_a_regression_with_a_late_level_gaps_counts_and_sampling_weights(table, 
         said.append([str(warning.message) for warning in caught])
     assert_same_fit(*fits)
     assert said[0] == said[1] and fits[0].terms["rate"][2:] == ["g[T.a]", "g[T.b]", "g[T.c]"]
-    assert fits[0]._observations.uncopied.stream.pieces.source.names == ["x", "g", "n", "y"]
+    assert fits[0]._observations.data.stream.pieces.source.names == ["x", "g", "n", "y"]
+    for cluster in (None, "name", np.arange(N) % 7):
+        np.testing.assert_allclose(*(jx.robust_se(fit, cluster)["rate"] for fit in fits), rtol=1e-6)
+    with pytest.raises(jx.DataError, match=f"missing in row {N - 1}"):
+        jx.robust_se(fits[0], [*range(N - 1), None])
+
+
+def test_a_term_that_learns_from_all_the_rows_gets_them_or_is_refused(table, on_disk, monkeypatch):
+    model, data = jx.Normal(jx.Linear("center(x)"), y="r"), on_disk(table)
+    np.testing.assert_allclose(described(model, data).data.columns["x loc"][:, 0], table.x - table.x.mean())
+    monkeypatch.setattr("jaxest.estimation.streaming.MOST_LOADED_IF_NEEDED", 0)
+    with pytest.raises(jx.ModelError, match=r"GB.*center\(x\) must see all the rows"):
+        jx.fit_mle(model, data)
 
 
 @pytest.mark.quick
@@ -131,6 +143,9 @@ def test_labels_extremes_and_gaps_that_occur_once_are_found(table, on_disk):
     assert described(jx.MultivariateNormal(y=["x", "r"]), data).likelihood.has_gaps
     seen, used = described(jx.Uniform(y="r"), data, counts="n").data.digest().columns["y"], table.r[table.n > 0]
     assert (seen.min(), seen.max()) == (used.min(), used.max())
+    assert described(jx.Normal(jx.Linear("C(g, Treatment('z'))"), y="r"), data).reading.terms["loc"][1].endswith("A]")
+    few = np.isin(np.arange(N), [100, 2000, 3000]) * 2.0
+    assert described(jx.Normal(y="r"), data, counts=few).data.n_obs == 6
     merged = described(jx.Poisson(y="y"), data, counts="n").data.merge_repeats()
     np.testing.assert_array_equal(merged.counts, (totals := table.groupby("y").n.sum())[totals > 0])
 

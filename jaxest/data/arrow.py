@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.dataset as ds  # type: ignore[import-untyped]
+import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 from jaxest.data.rows import block_size
 from jaxest.data.source import Source
 from jaxest.errors import DataError
 
 MOST_SCANS = 3  # under way at once, since XLA may interleave independent sums
+BUFFER = 2**18  # bytes of each column that are read at once
 
 
 class ArrowSource(Source):
@@ -28,7 +30,8 @@ class ArrowSource(Source):
 
     def read(self, start: int, stop: int, made: Any = None) -> Any:
         behind = [scan for scan in self._scans if scan.position <= start]
-        scan = max(behind, key=lambda scan: scan.position) if behind else _Scan(self._batches(block_size(self.width)))
+        behind = behind or [_Scan(self._batches(self.names, block_size(self.width)))]
+        scan = max(behind, key=lambda scan: scan.position)
         self._scans = [other for other in self._scans if other is not scan][1 - MOST_SCANS :]
         rows = scan.read(start, stop)
         self._scans += [scan] * (stop < len(self))
@@ -55,21 +58,45 @@ class ArrowSource(Source):
                 example = fewer
         return ArrowSource(self.dataset, example.column_names, self.n_rows)
 
+    def only(self, name: Hashable) -> Source:
+        return ArrowSource(self.dataset, [str(name)] if name in self.dataset.schema.names else None, self.n_rows)
+
     @cached_property
     def width(self) -> int:
-        row = _Scan(self._batches(1024)).read(0, 1).to_pylist()[0]
-        return sum(len(cell) if isinstance(cell, list) else 1 for cell in row.values())
+        lists = [name for name in self.names if hasattr(self.dataset.schema.field(name).type, "value_field")]
+        row = _Scan(self._batches(lists, 1024)).read(0, 1).to_pylist()[0] if lists else {}
+        return sum(len(row.get(name) or [None]) for name in self.names)
 
-    def _batches(self, size: int) -> Iterator[Any]:
-        """By default Arrow reads whole row groups, and several files, ahead of what is asked for."""
-        options = {}
-        if isinstance(getattr(self.dataset, "format", None), ds.ParquetFileFormat):
-            own = self.dataset.format.default_fragment_scan_options
-            own.pre_buffer, own.use_buffered_stream, own.buffer_size = False, True, 2**20
-            options["fragment_scan_options"] = own
-        return self.dataset.to_batches(
-            columns=self.names, batch_size=size, batch_readahead=0, fragment_readahead=0, use_threads=False, **options
-        )
+    def _batches(self, names: list[str], size: int) -> Iterator[Any]:
+        """A scan of the whole dataset would read gigabytes ahead, whatever it is told."""
+        # Only these two private names give a filtered dataset's fragments.
+        schema, condition = self.dataset.schema, self.dataset._scan_options.get("filter")
+        for fragment in self.dataset._get_fragments(condition):
+            if not isinstance(fragment, ds.ParquetFileFragment):
+                yield from fragment.to_batches(schema, names, condition, size)
+            elif condition is None:
+                yield from _parquet_batches(fragment, pa.schema(map(schema.field, names)), size)
+            else:
+                for batch in _parquet_batches(fragment, schema, size):
+                    yield from pa.table(batch).filter(condition).select(names).to_batches()
+
+
+def _parquet_batches(fragment: Any, schema: Any, size: int) -> Iterator[Any]:
+    """Page by page, where a scan would hold whole row groups. A folder's name may give a column, or nothing may."""
+    known = ds.get_partition_keys(fragment.partition_expression)
+    with pq.ParquetFile(fragment.open(), pre_buffer=False, buffer_size=BUFFER) as file:
+        stored = [name for name in schema.names if name in file.schema_arrow.names]
+        for batch in file.iter_batches(size, [group.id for group in fragment.row_groups], stored, use_threads=False):
+            columns = [
+                batch[name] if name in stored else pa.repeat(known.get(name), len(batch)) for name in schema.names
+            ]
+            yield pa.record_batch(list(map(_cast, columns, schema.types)), schema=schema)
+
+
+def _cast(column: Any, kind: Any) -> Any:
+    if pa.types.is_dictionary(kind) and not pa.types.is_dictionary(column.type):
+        column = column.cast(kind.value_type).dictionary_encode()
+    return column.cast(kind)
 
 
 class _Scan:

@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxest.data.design import Columns, Design, as_factor, side_by_side
 from jaxest.data.memory import gigabytes, require_memory
+from jaxest.data.source import NotRowwise
 from jaxest.data.table import Table, cells_of, factorise, in_all_rows, numeric, quoted, rows_kept
 from jaxest.errors import DataError, ModelError, listing, name_rows
 
@@ -84,9 +85,9 @@ class FormulaDesign(Design):
 
     def require_rowwise(self) -> None:
         if terms := [*(factor.expr for factor in self.computed if LEARNING.search(factor.expr)), *self.entangled]:
-            raise ModelError(
-                f"{listing(terms)} must see all the rows at once, but these data are read a piece at a time. Write "
-                "the term with numbers, as in I((x - 50) / 10), or store it as a column."
+            raise NotRowwise(
+                f"{listing(terms)} must see all the rows at once. Write the term with numbers, as in "
+                "I((x - 50) / 10), or store it as a column."
             )
 
     def matrix(self, columns: Columns, kept: np.ndarray | None, n_rows: int) -> np.ndarray:

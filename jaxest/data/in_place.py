@@ -46,7 +46,7 @@ class InPlace(Dataset):
 
     @cached_property
     def _block_size(self) -> int:
-        return block_size(2 * cells_in_row(self.columns))
+        return block_size(cells_in_row(self.columns))
 
     def _fetch(self, start: int, size: int, made: None) -> tuple[Any, np.ndarray]:
         columns, counts = take((self.columns, self.counts), slice(start, start + size))

@@ -12,10 +12,15 @@ import numpy as np
 
 from jaxest.data.memory import require_memory
 from jaxest.data.rows import Feed, block_size
-from jaxest.errors import DataError
+from jaxest.errors import DataError, ModelError
 
 MOST_LOADED = 2**23  # cells; a source no larger is simply read into memory
+MOST_LOADED_IF_NEEDED = 2**27  # for a model that must see all the rows at once
 TAKEN_AT_ONCE = 64  # scattered rows, each of which maps the pages around it
+
+
+class NotRowwise(ModelError):
+    """The model cannot be given its rows a piece at a time."""
 
 
 class Source(ABC):
@@ -47,6 +52,10 @@ class Source(ABC):
 
     def narrowed(self, suffices: Callable[[Any], bool], rows: Any, index: int) -> "Source":
         """Without columns that cost time to read, as long as `suffices` holds for what is left of `rows[index]`."""
+        return self
+
+    def only(self, name: Hashable) -> "Source":
+        """One that has this column, even if it was narrowed away."""
         return self
 
     def own_feed(self, prepare: Callable[[Any], Any], positions: np.ndarray) -> Feed | None:

@@ -43,12 +43,12 @@ class Stream:
         return self.pieces
 
     def __iter__(self) -> Iterator[Dataset]:
-        return (self._scaled(piece.data) for piece in self.readable if len(piece.data))
+        return (self.scaled(piece.data) for piece in self.readable if len(piece.data))
 
     def fetch(self, start: int, size: int, made: Any) -> tuple[Any, np.ndarray]:
         try:
             pieces = self.readable
-            data = self._scaled((pieces.take(np.array([start])) if size == 1 else pieces.again(start, made)).data)
+            data = self.scaled((pieces.take(np.array([start])) if size == 1 else pieces.again(start, made)).data)
         except BaseException as error:
             self.failure = error
             raise
@@ -59,11 +59,11 @@ class Stream:
     def take(self, positions: np.ndarray) -> Dataset:
         """Rows that are used. One search asks for the same ones many times."""
         if self.taken is None or not np.isin(positions, self.taken[0]).all():
-            self.taken = positions, self._scaled(self.readable.take(positions).data)
+            self.taken = positions, self.scaled(self.readable.take(positions).data)
         known, data = self.taken
         return Dataset(*take((data.columns, data.counts), np.searchsorted(known, positions)))
 
-    def _scaled(self, data: Dataset) -> Dataset:
+    def scaled(self, data: Dataset) -> Dataset:
         return data if data.counts is None else Dataset(data.columns, data.counts * self.scale, data.kept)
 
 
@@ -114,11 +114,10 @@ class Streamed(Dataset):
         return self.stream.pool.glance(size)
 
     def sample(self, size: int, rng: np.random.Generator, certain: np.ndarray | None = None) -> Dataset:
-        if size >= len(self):
-            return self
+        """Always in memory, and so no larger than `largest_sample`."""
         pool, certain = self.stream.pool, np.zeros(0, int) if certain is None else np.unique(certain)
         numbers = Dataset(np.arange(len(pool)), pool.counts).keep(~np.isin(self.stream.pool_positions, certain))
-        drawn = numbers.sample(size - len(certain), rng)
+        drawn = numbers.sample(max(size - len(certain), 1), rng)
         parts = [self.stream.take(certain)] if len(certain) else []
         left = self.n_obs - sum(part.n_obs for part in parts)
         parts.append(Dataset(take(pool.columns, drawn.columns), drawn.weights * (left / drawn.n_obs)))

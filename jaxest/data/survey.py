@@ -15,11 +15,11 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.left_out import LeftOut
 from jaxest.data.pieces import Piece, Pieces, UsedRows, Weighing, as_floats
 from jaxest.data.rows import block_size, cells_in_row
-from jaxest.data.source import Source
+from jaxest.data.source import NotRowwise, Source
 from jaxest.data.streamed import Stream, Streamed
 from jaxest.data.table import Table
 from jaxest.data.witnesses import Witnesses
-from jaxest.errors import DataError
+from jaxest.errors import DataError, ModelError
 from jaxest.numerics.trees import concatenate, take
 
 # The most rows, and the most cells.
@@ -42,7 +42,9 @@ def survey(source: Source, weighing: Weighing, bind: Callable[..., Bound[T]]) ->
     digest = _Digest(source, weighing, bind)
     try:
         found = _Pass(digest, stops_early=True)
-    except DataError:
+    except NotRowwise:
+        raise
+    except (DataError, ModelError):  # perhaps only for want of a level
         found = None
     if found is None or found.error:
         found = _with_witnesses(digest)
@@ -56,13 +58,7 @@ def survey(source: Source, weighing: Weighing, bind: Callable[..., Bound[T]]) ->
 
 
 def _with_witnesses(digest: "_Digest[Any]") -> "_Pass":
-    source, witnesses = digest.source, Witnesses()
-    for start, stop in source.spans():
-        table = Table(source.read(start, stop))
-        witnesses.see_table(table, np.arange(start, stop))
-        for option, values in digest.weighing.at(slice(start, stop)).items():
-            if isinstance(values, np.ndarray):
-                witnesses.see_table(Table({(option,): values}), np.arange(start, stop))
+    witnesses = _raw_witnesses(digest.source, digest.weighing)
     digest.add(witnesses.rows())
     while True:
         try:
@@ -73,6 +69,26 @@ def _with_witnesses(digest: "_Digest[Any]") -> "_Pass":
             return found
         if not digest.add(np.r_[found.suspects, witnesses.rows(with_crowded=True)]):
             raise found.error
+
+
+def _raw_witnesses(source: Source, weighing: Weighing) -> Witnesses:
+    """Among all the rows, and among those that have any weight."""
+    witnesses = Witnesses()
+    for start, stop in source.spans():
+        table, positions, options = (
+            Table(source.read(start, stop)),
+            np.arange(start, stop),
+            weighing.at(np.s_[start:stop]),
+        )
+        witnesses.see_table("all", table, positions)
+        try:
+            weights = table.weighing(**options, may_be_empty=True)[0]
+        except DataError as error:
+            witnesses.add(start + Blame.of(error).first)
+            continue
+        if weights is not None and weights.any():
+            witnesses.see_table("weighted", table.keep(weights > 0), positions[weights > 0])
+    return witnesses
 
 
 class _Digest(Generic[T]):
@@ -120,7 +136,8 @@ class _Pass:
         self.error: DataError | None = None
         self.suspects = np.zeros(0, int)
         self.pooled: list[Any] = []
-        self.share = _most_rows(POOL, cells_in_row(bound.data.columns)) / len(pieces.source)
+        likely_used = len(pieces.source) * len(bound.data) / len(digest.positions)
+        self.share = _most_rows(POOL, cells_in_row(bound.data.columns)) / likely_used
         for start, stop in pieces.source.spans(pieces.size):
             try:
                 self._include(pieces.first(start, self.left_out), np.arange(start, stop))

@@ -45,6 +45,14 @@ class Table:
             raise DataError(f"The data have shape {cells.shape}; expected (rows, columns).")
         return Table({0: cells} if cells.ndim == 1 else dict(enumerate(np.ascontiguousarray(cells.T))))
 
+    def keep(self, mask: np.ndarray | None) -> "Table":
+        """Only the rows in `mask`."""
+        if mask is None:
+            return self
+        if self.columns is None:
+            return Table(cells_of(self.array)[mask])
+        return Table({name: cells_of(self.column(name))[mask] for name in self.columns})
+
     def numbers(self, name: Hashable) -> np.ndarray:
         """A column that holds one number in each row."""
         values = numeric(self.column(name), f"Column {name!r}")

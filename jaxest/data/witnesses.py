@@ -26,14 +26,19 @@ class Witnesses:
         least = [rows[rows >= 0] for _, rows in self._least.values()]
         return np.unique(np.concatenate([[], *firsts, *least]).astype(int))
 
-    def see_table(self, table: Table, positions: np.ndarray) -> None:
+    def add(self, rows: np.ndarray) -> None:
+        """The first that come are enough."""
+        self._firsts["added"] = self._firsts["added"] or dict(enumerate(rows.tolist()))
+
+    def see_table(self, group: str, table: Table, positions: np.ndarray) -> None:
         """Columns as the user holds them, before any model has read them."""
         for name in table.columns or [None]:
             column = table.array if table.columns is None else table.column(name)
+            key = group, name
             values = cells_of(column)
             if values.dtype.kind not in "biuf":
                 try:
-                    self._see_labels(name, values, positions)
+                    self._see_labels(key, values, positions)
                     continue
                 except TypeError:  # each cell is itself a row
                     pass
@@ -41,11 +46,11 @@ class Witnesses:
                 values = numeric(column, "")
             except DataError:
                 continue
-            cells = self._see_numbers(name, values, positions)
+            cells = self._see_numbers(key, values, positions)
             for j, own in enumerate(cells):
-                self._see_values((name, j), own, positions, MOST_VALUES)
+                self._see_values((key, j), own, positions, MOST_VALUES)
             if values.dtype.kind == "f":
-                self._see_least((name, "fraction"), np.where(np.floor(cells) < cells, 0.0, np.inf), positions)
+                self._see_least((key, "fraction"), np.where(np.floor(cells) < cells, 0.0, np.inf), positions)
 
     def see_columns(self, columns: Any, positions: np.ndarray) -> None:
         """The rows used, as a model has read them."""

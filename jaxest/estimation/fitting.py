@@ -117,8 +117,8 @@ def pose(
         raise ModelError(f"{model} has no prior. Give it one, as in jx.Bernoulli(p=jx.Beta(2, 2)), or use fit_mle.")
     named = [column for column in (counts, sampling_weights) if is_name(column)]
     bind = partial(_bind, model, Request(None, named, use_priors, options is not None))
-    if (source := source_of(data)) is not None and source.is_large:
-        table, (binding, sampling) = None, bind_source(bind, source, counts, sampling_weights)
+    if (source := source_of(data)) is not None and (streamed := bind_source(bind, source, counts, sampling_weights)):
+        table, (binding, sampling) = None, streamed
     else:
         binding, sampling = bind(table := Table(data), counts, sampling_weights)
     return Problem(model, binding, use_priors, options or Options(), sampling, table)

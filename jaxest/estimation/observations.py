@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxest.data.blame import NO_ROWS
 from jaxest.data.dataset import Dataset
 from jaxest.data.in_place import InPlace
 from jaxest.data.rows import Rows, needs_every_row
@@ -16,6 +17,8 @@ from jaxest.data.table import Table, in_all_rows, is_name, rows_kept
 from jaxest.errors import DataError, name_rows
 from jaxest.models.likelihood import Reading
 from jaxest.numerics.trees import take, to_host
+
+ONE_CLUSTER = "`cluster` puts every row in one cluster, but errors need at least two."
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Observations:
     kept: np.ndarray | None
     reading: Reading
     table: Table | None  # the user's, for columns that are named later
-    uncopied: InPlace | Streamed | None = None
+    in_place: InPlace | None = None
 
     @classmethod
     def of(
@@ -37,9 +40,9 @@ class Observations:
     ) -> "Observations":
         """`rows` are `data` on the device, if they are there."""
         if isinstance(data, Streamed):
-            return cls(None, len(data), None, sampling, None, reading, None, data)
+            return StreamedObservations(None, len(data), None, sampling, None, reading, None, streamed=data)
         if isinstance(data, InPlace):
-            return cls(None, len(data), data.counts, sampling, data.kept, reading, table, data)
+            return cls(data.columns, len(data), data.counts, sampling, data.kept, reading, table, data)
         columns = to_host(data.columns) if rows is None else rows.columns
         return cls(columns, len(data), data.counts, sampling, data.kept, reading, table)
 
@@ -48,12 +51,8 @@ class Observations:
 
     @property
     def data(self) -> Dataset:
-        if isinstance(self.uncopied, Streamed):  # which checks each piece as it reads it
-            return self.uncopied
-        if self.uncopied is not None:
-            with self.unchanged():
-                return Dataset(self.uncopied.columns, self.weights, self.kept)
-        return Dataset(take(jax.tree.map(np.asarray, self.columns), slice(self.n_rows)), self.weights, self.kept)
+        with self.unchanged():
+            return Dataset(take(jax.tree.map(np.asarray, self.columns), slice(self.n_rows)), self.weights, self.kept)
 
     @property
     def counts(self) -> np.ndarray:
@@ -61,40 +60,20 @@ class Observations:
 
     def unchanged(self) -> AbstractContextManager[None]:
         """Around any use of the fit's objective."""
-        return nullcontext() if self.uncopied is None else self.uncopied.unchanged()
+        return nullcontext() if self.in_place is None else self.in_place.unchanged()
 
     def parts(self) -> Iterator[tuple[Dataset, np.ndarray]]:
         """The rows in parts that fit in memory, each with its counts apart from any sampling weights."""
-        if not isinstance(self.uncopied, Streamed):
-            data = self.data
-            yield data, data.weights / (1.0 if self.sampling is None else self.sampling)
-            return
-        stream = self.uncopied.stream
-        for data, sampling in stream.readable:
-            if len(data):
-                counts = data.weights / (1.0 if sampling is None else sampling)
-                yield replace(data, counts=data.weights * stream.scale), counts
+        yield self.data, self.counts
 
     def cluster_codes(self, cluster: Any) -> np.ndarray:
         """Each row's cluster, numbered from 0. `cluster` is a column's name, or a label for each of the user's rows."""
-        import pandas as pd
-
-        if isinstance(self.uncopied, Streamed):
-            raise needs_every_row(self.n_rows)
         labels = self._column(cluster) if is_name(cluster) else cluster
-        # From a list of strings, NumPy would make a NaN the label "nan".
-        labels = np.ma.asarray(labels, object if isinstance(labels, list | tuple) else None)
-        n = self.n_rows if self.kept is None else len(self.kept)
-        if labels.shape not in [(n,), (n, 1)]:
-            raise DataError(f"`cluster` has shape {labels.shape}; it needs one label for each of {n:,} rows.")
-        try:
-            codes = pd.factorize(rows_kept(labels.data.ravel(), self.kept))[0]
-        except TypeError as error:
-            raise DataError(f"`cluster` must hold labels such as numbers or strings: {error}.") from None
-        if (is_missing := (codes < 0) | rows_kept(np.ma.getmaskarray(labels).ravel(), self.kept)).any():
-            raise DataError(f"`cluster` is missing in {name_rows(in_all_rows(is_missing, self.kept))}.")
+        codes = _numbered(_as_labels(labels, self.n_rows if self.kept is None else len(self.kept)), self.kept)[0]
+        if (codes < 0).any():
+            raise DataError(f"`cluster` is missing in {name_rows(in_all_rows(codes < 0, self.kept))}.")
         if not codes.any():
-            raise DataError("`cluster` puts every row in one cluster, but errors need at least two.")
+            raise DataError(ONE_CLUSTER)
         return codes
 
     def _column(self, name: Any) -> Any:
@@ -102,9 +81,8 @@ class Observations:
             raise DataError(f"A copied or unpickled fit has no column {name!r}. Pass the labels themselves.")
         column = self.table.column(name)
         try:
-            now = jax.tree.leaves(
-                take(self.reading.rows(self.table)[0], slice(None) if self.kept is None else self.kept)
-            )
+            # Rows that were left out may have levels that the fit does not.
+            now = jax.tree.leaves(self.reading.rows(self.table.keep(self.kept))[0])
             pairs = zip(now, jax.tree.leaves(self.data.columns), strict=True)
             is_same = all(np.allclose(a, b, rtol=1e-9, atol=1e-12, equal_nan=True) for a, b in pairs)
         except (DataError, IndexError):
@@ -112,6 +90,63 @@ class Observations:
         if not is_same:
             raise DataError(f"The data have changed since the fit, so column {name!r} may not match its rows. Refit.")
         return column
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamedObservations(Observations):
+    """Each piece is checked as it is read. `sampling` holds only the mean of those weights."""
+
+    streamed: Streamed
+
+    @property
+    def data(self) -> Dataset:
+        return self.streamed
+
+    def unchanged(self) -> AbstractContextManager[None]:
+        return self.streamed.unchanged()
+
+    def parts(self) -> Iterator[tuple[Dataset, np.ndarray]]:
+        stream = self.streamed.stream
+        for data, sampling in stream.readable:
+            if len(data):
+                yield stream.scaled(data), data.weights / (1.0 if sampling is None else sampling)
+
+    def cluster_codes(self, cluster: Any) -> np.ndarray:
+        raise needs_every_row(self.n_rows)
+
+    def clustered(self, cluster: Any) -> Iterator[tuple[Dataset, np.ndarray]]:
+        """The rows in parts, each with the numbers of its rows' clusters."""
+        stream, missing = self.streamed.stream, NO_ROWS
+        pieces, numbers = stream.readable, dict[Any, int]()
+        given: Any = pieces.source.only(cluster) if is_name(cluster) else _as_labels(cluster, stream.n_read)
+        for start, stop in pieces.source.spans(pieces.size):
+            data = stream.scaled(pieces.again(start).data)
+            labels = Table(given.read(start, stop)).column(cluster) if is_name(cluster) else given[start:stop]
+            codes, distinct = _numbered(_as_labels(labels, stop - start), data.kept)
+            missing = missing.plus(start + np.flatnonzero(in_all_rows(codes < 0, data.kept)))
+            if len(data) and not missing.total:
+                yield data, np.array([numbers.setdefault(label, len(numbers)) for label in distinct.tolist()])[codes]
+        if missing.total or len(numbers) < 2:
+            raise DataError(f"`cluster` is missing in {missing}." if missing.total else ONE_CLUSTER)
+
+
+def _as_labels(labels: Any, n: int) -> Any:
+    # From a list of strings, NumPy would make a NaN the label "nan".
+    labels = np.ma.asarray(labels, object if isinstance(labels, list | tuple) else None)
+    if labels.shape not in [(n,), (n, 1)]:
+        raise DataError(f"`cluster` has shape {labels.shape}; it needs one label for each of {n:,} rows.")
+    return labels
+
+
+def _numbered(labels: Any, kept: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each row in `kept` among the distinct labels, or -1 if it has none; and those labels."""
+    import pandas as pd
+
+    try:
+        codes, distinct = pd.factorize(rows_kept(labels.data.ravel(), kept))
+    except TypeError as error:
+        raise DataError(f"`cluster` must hold labels such as numbers or strings: {error}.") from None
+    return np.where(rows_kept(np.ma.getmaskarray(labels).ravel(), kept), -1, codes), distinct
 
 
 def with_sampling_weights(data: Dataset, sampling: np.ndarray) -> tuple[Dataset, np.ndarray]:

@@ -142,7 +142,7 @@ class Race:
     def move_to(self, size: int, tol: float, width: int, most: int | None = None, capacity: int = 0) -> None:
         """Go on with a sample of `size` rows, or with all of them, and climb there."""
         live = self.live()
-        self.sample = self.data.sample(size, self.rng, self.certain)
+        self.sample = self.data if size == len(self.data) else self.data.sample(size, self.rng, self.certain)
         self._sample_objective = objective_of(self.likelihood, self.sample, capacity) if self.on_sample else None
         if not len(live):
             return

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from jaxest.data.dataset import Dataset
+from jaxest.data.memory import require_memory
 from jaxest.data.rows import Rows, each_row, to_rows, unpadded
-from jaxest.estimation.observations import Observations
+from jaxest.errors import DataError
+from jaxest.estimation.observations import Observations, StreamedObservations
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, power_of_two, take
@@ -16,30 +19,33 @@ BLOCK = 2**22  # scores held at once
 
 
 def score_variance(
-    likelihood: Likelihood, theta: np.ndarray, along: np.ndarray, rows: Observations, clusters: np.ndarray | None
+    likelihood: Likelihood, theta: np.ndarray, along: np.ndarray, rows: Observations, cluster: Any
 ) -> np.ndarray:
     """The variance of the summed scores along these columns, from the spread of the rows' or the clusters'."""
     size = along.shape[1]
     products, total, n_units = np.zeros((size, size)), np.zeros(size), 0.0
-    for scores, counts in _unit_scores(likelihood, theta, along, rows, clusters):
+    for scores, counts in _unit_scores(likelihood, theta, along, rows, cluster):
         products += (scores.T * counts) @ scores
         total, n_units = total + counts @ scores, n_units + counts.sum()
     return products - np.outer(total, total) / n_units  # under a prior, the scores do not add up to 0
 
 
 def _unit_scores(
-    likelihood: Likelihood, theta: np.ndarray, along: np.ndarray, rows: Observations, clusters: np.ndarray | None
+    likelihood: Likelihood, theta: np.ndarray, along: np.ndarray, rows: Observations, cluster: Any
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """In blocks: the weighted scores of the independent units, and how often each occurs."""
     from scipy import sparse
 
-    if clusters is None:
+    if cluster is None:
         for data, counts in rows.parts():
             sampling = data.weights / counts
             for index, scores in _scores_by_block(likelihood, theta, along, data, np.arange(len(data))):
                 yield scores * sampling[index, None], counts[index]
         return
-    data = rows.data
+    if isinstance(rows, StreamedObservations):
+        yield (sums := _cluster_sums(likelihood, theta, along, rows, cluster)), np.ones(len(sums))
+        return
+    data, clusters = rows.data, rows.cluster_codes(cluster)
     weights, carried, last = data.weights, np.zeros(along.shape[1]), 0
     for index, scores in _scores_by_block(likelihood, theta, along, data, np.argsort(clusters, kind="stable")):
         # The last cluster of a block may go on in the next, so its sum is carried over.
@@ -48,6 +54,20 @@ def _unit_scores(
         yield sums[:-1], np.ones(len(sums) - 1)
         carried, last = sums[-1], clusters[index[-1]]
     yield carried[None], np.ones(1)
+
+
+def _cluster_sums(
+    likelihood: Likelihood, theta: np.ndarray, along: np.ndarray, rows: StreamedObservations, cluster: Any
+) -> np.ndarray:
+    """Rows that cannot be sorted leave every cluster's sum open until the end."""
+    sums, n_clusters = np.zeros((0, along.shape[1])), 0
+    for data, codes in rows.clustered(cluster):
+        if (n_clusters := max(n_clusters, codes.max() + 1)) > len(sums):
+            require_memory(3 * n_clusters * along.shape[1], f"{n_clusters:,} clusters", "Use fewer.", DataError)
+            sums = np.pad(sums, [(0, max(n_clusters - len(sums), len(sums) // 2)), (0, 0)])
+        for index, scores in _scores_by_block(likelihood, theta, along, data, np.arange(len(data))):
+            np.add.at(sums, codes[index], scores * data.weights[index, None])
+    return sums[:n_clusters]
 
 
 def _scores_by_block(

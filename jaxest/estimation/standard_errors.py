@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -62,11 +63,11 @@ class StandardErrors:
     def cov(self) -> np.ndarray:
         return self._factor.T @ self._factor
 
-    def sandwich_root(self, clusters: np.ndarray | None) -> np.ndarray | None:
+    def sandwich_root(self, cluster: Any) -> np.ndarray | None:
         verdict = self.examined
         if verdict.root is None or not verdict.root.size:
             return None
-        filling = score_variance(self.objective.likelihood, verdict.theta, verdict.root, self.observations, clusters)
+        filling = score_variance(self.objective.likelihood, verdict.theta, verdict.root, self.observations, cluster)
         variances, directions = np.linalg.eigh(filling)
         inner = directions * np.sqrt(np.maximum(variances, 0))
         if verdict.is_on_kink:

@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.left_out import LeftOut
+from jaxest.data.memory import gigabytes
 from jaxest.data.pieces import Weighing
-from jaxest.data.rows import needs_every_row
-from jaxest.data.source import Source
+from jaxest.data.source import MOST_LOADED_IF_NEEDED, NotRowwise, Source
 from jaxest.data.survey import Bound, survey
 from jaxest.data.table import Table, rows_kept
 from jaxest.errors import FitWarning, ModelError
@@ -21,28 +21,40 @@ from jaxest.latent.reading import Covariates, MixtureReading, _with_blank, _with
 from jaxest.models.custom_columns import CustomReading
 from jaxest.models.likelihood import Binding
 
+NEEDS_ALL = "This model must see all the rows at once. Load them yourself, or a part of them."
+
 
 def bind_source(
     bind: Callable[..., tuple[Binding, Any]], source: Source, counts: Any, sampling_weights: Any
-) -> tuple[Binding, np.ndarray | None]:
-    """As `bind(table, counts, sampling_weights)`, but that the sampling weights come back as just their mean."""
+) -> tuple[Binding, np.ndarray | None] | None:
+    """As `bind(table, counts, sampling_weights)`, but that the sampling weights come back as just their mean.
+
+    None if the data are to be read into memory instead.
+    """
+    if not source.is_large:
+        return None
 
     def bind_digest(table: Table, **weights: Any) -> Bound[Binding]:
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # the survey counts all the rows left out
             binding = bind(table, **weights)[0]
         if type(binding.data) is not Dataset:  # its units are not rows
-            raise ModelError(str(needs_every_row(len(source))))
+            raise NotRowwise(NEEDS_ALL)
         return Bound(binding, binding.data, partial(used_rows, binding.reading))
 
     weighing = Weighing.of(len(source), counts=counts, sampling_weights=sampling_weights)
-    binding, data, mean_sampling = survey(source, weighing, bind_digest)
+    try:
+        binding, data, mean_sampling = survey(source, weighing, bind_digest)
+    except NotRowwise as error:
+        if (cells := len(source) * source.width) <= MOST_LOADED_IF_NEEDED:
+            return None
+        raise ModelError(f"These data would need {gigabytes(cells)}, so they are read in pieces. {error}") from None
     return replace(binding, data=data), None if mean_sampling is None else np.array([mean_sampling])
 
 
 @singledispatch
 def used_rows(reading: object, table: Table, counts: np.ndarray | None, left_out: LeftOut) -> Dataset:
     """The rows of a piece that would have been used, had they been among those that the model was bound to."""
-    raise ModelError("This model needs every row in memory. Load the data, or a part of them.")
+    raise NotRowwise(NEEDS_ALL)
 
 
 used_rows.register(FamilyReading, FamilyReading.used_rows)

@@ -28,6 +28,5 @@ def robust_se(fit: Fit, cluster: Any = None) -> Params:
     0.5 2.0
     """
     require_maximum(fit, "robust_se")
-    clusters = None if cluster is None else fit._observations.cluster_codes(cluster)
-    factor = fit._errors.in_scalars(fit._errors.sandwich_root(clusters))
+    factor = fit._errors.in_scalars(fit._errors.sandwich_root(cluster))
     return frozen(fit._scalars.unflatten(np.linalg.norm(factor, axis=0)))
