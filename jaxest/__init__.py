@@ -10,6 +10,7 @@ from jaxest.errors import DataError, FitWarning, ModelError
 from jaxest.estimation.densities import log_likelihood, log_posterior
 from jaxest.estimation.fit import Fit
 from jaxest.estimation.fitting import fit_map, fit_mle
+from jaxest.estimation.simulation import simulate
 from jaxest.families.bernoulli import Bernoulli
 from jaxest.families.beta import Beta
 from jaxest.families.binomial import Binomial
@@ -123,4 +124,5 @@ __all__ = [
     "robust_se",
     "select",
     "simplex",
+    "simulate",
 ]
