@@ -38,15 +38,19 @@ class Unseen:
         """Draws, in NumPy or JAX, as they would be recorded: inside the support and any limits of detection."""
         return drawn if self.outline.limits is None else drawn.clip(*self.outline.limits)
 
-    def as_data(self, drawn: Any, covariates: Columns) -> Any:
-        """One array or a dict of columns, which a fit of the model accepts."""
+    def as_data(self, drawn: Any, covariates: Columns, with_levels: bool = False) -> Any:
+        """One array or a dict of columns, which a fit of the model accepts.
+
+        `with_levels` has numbered labels declare their levels, so that a fit keeps one that was not drawn.
+        """
         leaves = jax.tree.leaves(drawn)
         if (is_undefined := np.any([any_in_row(np.isnan(leaf)) for leaf in leaves], axis=0)).any():
             raise ModelError(
                 f"With these parameters the model has no distribution in {name_rows(is_undefined)}. A link may have "
                 "taken a slot out of its range, or `low` may not be below `high`."
             )
-        return _joined(covariates, self.outline.write(self.observed(drawn)))
+        responses = self.outline.write(self.observed(drawn))
+        return _joined(covariates, _with_levels(responses, self.outline.stand_ins) if with_levels else responses)
 
 
 def bind_unseen(model: Estimable, params: Any, n: int, covariates: Any = None) -> Unseen:
@@ -75,6 +79,13 @@ def _given(covariates: Any, n: int) -> Columns:
     if table.n_rows != n:
         raise DataError(f"`covariates` has {table.n_rows:,} rows, but needs one for each of the {n:,} to be drawn.")
     return table.columns
+
+
+def _with_levels(responses: Columns, stand_ins: Columns) -> Columns:
+    if responses.keys() != stand_ins.keys():  # the columns of one array
+        responses = dict(zip(stand_ins, responses[None].T, strict=True))
+    labelled = {name: like for name, like in stand_ins.items() if hasattr(like, "from_codes")}
+    return responses | {n: like.from_codes(responses[n].astype(int), dtype=like.dtype) for n, like in labelled.items()}
 
 
 def _joined(covariates: Columns, responses: Columns) -> Any:

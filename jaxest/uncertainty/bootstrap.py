@@ -1,7 +1,6 @@
 """The bootstrap."""
 
 import warnings
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from jaxest.errors import FitWarning, ModelError, whole_number
 from jaxest.estimation.fit import Fit, frozen, normal_quantile
+from jaxest.estimation.fits import tally
 from jaxest.latent.alignment import align
 from jaxest.latent.likelihood import MixtureLikelihood
 from jaxest.numerics.trees import Params, concatenate, take
@@ -72,7 +72,7 @@ class Bootstrap:
         return self._fit._table_of(self.se, self.conf_int(level))
 
     def __repr__(self) -> str:
-        return f"Bootstrap of {len(self.status):,} replicates: {_tally(self.status)}\n\n{self.table()}"
+        return f"Bootstrap of {len(self.status):,} replicates: {tally(self.status)}\n\n{self.table()}"
 
 
 def bootstrap(
@@ -122,13 +122,9 @@ def bootstrap(
     result = Bootstrap(frozen({name: params[name] for name in fit.params}), status.astype(str), fit)
     if result.n_failed:
         warnings.warn(
-            f"{result.n_failed:,} of {n:,} replicates have no regular maximum ({_tally(result.status)}). Their "
+            f"{result.n_failed:,} of {n:,} replicates have no regular maximum ({tally(result.status)}). Their "
             "unsound estimates are NaN and are left out of `se` and `conf_int`, which may then be too narrow.",
             FitWarning,
             stacklevel=2,
         )
     return result
-
-
-def _tally(status: np.ndarray) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in Counter(status.tolist()).most_common())

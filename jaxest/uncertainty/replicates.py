@@ -5,21 +5,20 @@ A lane that reaches a plainly regular maximum is done. Any other gets a whole fi
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import Rows, stacked_rows
+from jaxest.data.rows import stacked_rows
 from jaxest.errors import DataError, ModelError
 from jaxest.estimation.fit import Fit
+from jaxest.estimation.lanes import Own, Stack
 from jaxest.estimation.race import objective_of
 from jaxest.estimation.scalars import public_values_of_each
 from jaxest.estimation.settings import NEWTON_BY_DEFAULT
-from jaxest.numerics.trees import Array, Params, power_of_two, put, pytree, take
-from jaxest.solvers.driver import Batch
+from jaxest.numerics.trees import Params, power_of_two, put, take
 from jaxest.solvers.em import AcceleratedEm
 from jaxest.solvers.lane import Code, Lane, SteppedSolver
 from jaxest.solvers.newton import POLISH, Newton
@@ -63,39 +62,21 @@ def _is_small_and_regular(fit: Fit) -> bool:
     return is_smooth and fit.n_params <= NEWTON_BY_DEFAULT and fit._errors.examined.status == "ok"
 
 
-@pytree
-class _OnOwnRows(SteppedSolver):
-    """A lane's memory also holds its weights and those of its columns that are its own."""
-
-    solver: SteppedSolver
-
-    def init(self, objective: Any, thetas: np.ndarray, own: Any = None, **options: Any) -> Lane:
-        lanes = self.solver.init(objective, thetas, **options)
-        return lanes._replace(memory=(lanes.memory, own))
-
-    def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
-        memory, own = lane.memory
-        rows = jax.tree.map(
-            lambda mine, shared: shared if mine is None else mine, own, objective.rows, is_leaf=_is_none
-        )
-        lane = self.solver.step(replace(objective, rows=rows), lane._replace(memory=memory), tol)
-        return lane._replace(memory=(lane.memory, own))
-
-
 def _as_lanes(fit: Fit, data: Dataset, block: Block, width: int, found: Replicates) -> None:
     likelihood, root, n = fit._likelihood, cast(np.ndarray, fit._errors.examined.root), len(found.status)
     objective = objective_of(likelihood, data)
     columns = data.columns if block.responses is None else fit._reading.with_drawn(data.columns, block.responses)
     changed = jax.tree.map(lambda new, old: None if new is old else new, columns, data.columns)
-    own: Rows = stacked_rows(changed, block.counts, objective.rows)
+    # A last, shorter block is filled up, so that it runs the same compiled programs.
+    own = take(
+        stacked_rows(changed, block.counts, objective.rows)[:2], slice(None) if n == width else np.arange(width) % n
+    )
+    stack = Stack(objective, jax.device_put(Own(*own)), min(width, WIDEST))
 
     def climb(solver: SteppedSolver, index: np.ndarray, laps: list[int], tol: float, **options: Any) -> Lane:
-        batch = Batch(on_own := _OnOwnRows(solver), keeps_history=False)
-        lanes = batch.add(on_own.init(objective, thetas[index], take(own, index), **options))
-        for until in laps:  # lanes are regrouped between laps, and those that asked for it get careful arithmetic
-            batch.run(objective, lanes, until, tol, min(width, WIDEST))
-        thetas[index], values[index] = batch.lanes.theta, batch.lanes.value
-        return batch.lanes._replace(memory=batch.lanes.memory[0])
+        lanes = stack.climb(solver, index, thetas[index], laps, tol, **options)
+        thetas[index], values[index] = lanes.theta, lanes.value
+        return lanes
 
     thetas, values, every = np.tile(fit._scalars.theta, (n, 1)), np.zeros(n), np.arange(n)
     if likelihood.latent:
@@ -153,7 +134,3 @@ def _starts(fit: Fit, search: bool) -> Iterator[dict[str, Any]]:
 
 def _is_lost(fit: Fit) -> bool:
     return fit._errors.verdict.root is None and not fit.converged
-
-
-def _is_none(value: Any) -> bool:
-    return value is None

@@ -1,0 +1,138 @@
+"""Many data sets, read as one table so that they share their levels and the columns of their formulas."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxest.data.dataset import Dataset
+from jaxest.data.grouping import Grouping, rows_of
+from jaxest.data.table import Table
+from jaxest.errors import DataError, FitWarning, ModelError
+from jaxest.estimation.observations import with_sampling_weights
+from jaxest.estimation.problem import Problem
+from jaxest.numerics.trees import take
+
+Pose = Callable[[np.ndarray | None], Problem]  # of some of the table's rows, or of all
+
+
+@dataclass(frozen=True)
+class DataSets:
+    """The rows of `problem` are in the order of the data sets, and are its own copy."""
+
+    problem: Problem
+    ends: np.ndarray  # of each data set's rows
+    errors: Mapping[int, ValueError]  # why some data sets could not be read
+    source: Callable[[int], tuple[Table, np.ndarray]] | None = None  # one's rows as given, and which were used
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    @property
+    def rows(self) -> Dataset:
+        return self.problem.binding.data
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.ends, prepend=0)
+
+    @property
+    def n_obs(self) -> np.ndarray:
+        if (counts := self.rows.counts) is None:
+            return self.sizes
+        counts = counts if self.problem.sampling is None else counts / self.problem.sampling
+        return np.bincount(np.repeat(np.arange(len(self)), self.sizes), counts, len(self))
+
+    def span(self, i: int) -> slice:
+        return slice(self.ends[i - 1] if i else 0, self.ends[i])
+
+    def data(self, index: slice | np.ndarray) -> Dataset:
+        return Dataset(take(self.rows.columns, index), take(self.rows.counts, index))
+
+    def problem_of(self, i: int, with_source: bool = False, **options: Any) -> Problem:
+        """That of one data set alone. It raises what `fit_mle` would."""
+        if i in self.errors:
+            raise type(self.errors[i])(*self.errors[i].args)
+        span = self.span(i)
+        if span.start == span.stop:
+            raise DataError("The data are empty: there are no rows, or each is missing a value or has count 0.")
+        data, sampling, table = self.data(span), None, None
+        if self.problem.sampling is not None:
+            data, sampling = with_sampling_weights(data, self.problem.sampling[span])
+        if with_source and self.source:
+            table, kept = self.source(i)
+            data = replace(data, kept=None if kept.all() else kept)
+        return replace(self.problem.on(data, **options), sampling=sampling, table=table)
+
+
+def read_data_sets(grouping: Grouping, pose: Pose) -> tuple[DataSets, list[str]]:
+    """The data sets, and what reading them would have warned of."""
+    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
+        try:
+            problem, errors, readable = pose(None), {}, None
+        except DataError as error:
+            if not re.search(r"\brows? \d", str(error)):  # the fault is no one data set's
+                raise
+            errors = _unreadable(grouping, pose, error)
+            readable = np.flatnonzero(~np.isin(grouping.codes, list(errors)))
+            del caught[:]
+            problem = pose(readable)
+    for other in caught:
+        if other.category is not FitWarning:
+            warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+    notes = [str(warning.message) for warning in caught if warning.category is FitWarning]
+    return _in_order(grouping, problem, errors, readable), notes
+
+
+def _unreadable(grouping: Grouping, pose: Pose, error: DataError) -> dict[int, ValueError]:
+    """Found by halving, so that a few bad data sets among thousands cost a few readings."""
+    suspects: dict[int, ValueError] = {}
+
+    def search(sets: np.ndarray) -> None:
+        for half in filter(len, np.array_split(sets, 2)):
+            try:
+                pose(grouping.rows_in(half))
+            except (DataError, ModelError) as own:
+                if len(half) > 1:
+                    search(half)
+                else:
+                    suspects[int(half[0])] = own.with_traceback(None)
+
+    search(filled := np.flatnonzero(grouping.sizes))
+    if not len(sound := np.setdiff1d(filled, list(suspects))):
+        raise error
+    # A data set may be refused alone and not beside the others, as when it has only one of their levels.
+    reading = pose(grouping.rows_in(sound)).binding.reading
+    for i in [i for i, own in suspects.items() if not re.search(r"\brows? \d", str(own))]:
+        try:
+            reading.rows(Table(rows_of(grouping.table, grouping.rows_in(np.array([i])))))
+            del suspects[i]
+        except DataError as own:
+            suspects[i] = own.with_traceback(None)
+    return suspects
+
+
+def _in_order(
+    grouping: Grouping, problem: Problem, errors: dict[int, ValueError], readable: np.ndarray | None
+) -> DataSets:
+    data, is_used = problem.binding.data, None
+    if readable is not None or data.kept is not None:
+        is_used = np.zeros(grouping.table.n_rows, bool)
+        is_used[slice(None) if readable is None else readable] = True if data.kept is None else data.kept
+    own = grouping if is_used is None else replace(grouping, codes=grouping.codes[is_used])
+    parts = data.columns, data.counts, problem.sampling
+    columns, counts, sampling = jax.tree.map(np.array, parts) if own.order is None else take(parts, own.order)
+
+    def source(i: int) -> tuple[Table, np.ndarray]:
+        rows = grouping.rows_in(np.array([i]))
+        return Table(rows_of(grouping.table, rows)), np.ones(len(rows), bool) if is_used is None else is_used[rows]
+
+    binding = replace(problem.binding, data=Dataset(columns, counts))
+    return DataSets(
+        replace(problem, binding=binding, sampling=sampling, table=None), np.cumsum(own.sizes), errors, source
+    )
