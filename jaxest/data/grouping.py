@@ -84,6 +84,8 @@ def rows_of(table: Table, rows: np.ndarray) -> Any:
 def _some(column: Any, rows: np.ndarray) -> Any:
     if isinstance(column, list | tuple):
         return [column[i] for i in rows]
+    if isinstance(column, np.memmap):
+        return np.asarray(column)[rows]
     if hasattr(column, "iloc"):
         return column.iloc[rows]
     return column.take(rows) if hasattr(column, "to_pylist") else column[rows]

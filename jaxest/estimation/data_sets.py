@@ -1,15 +1,15 @@
 """Many data sets, read as one table so that they share their levels and the columns of their formulas."""
 
-import re
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
+from jaxest.data.blame import Blame
 from jaxest.data.dataset import Dataset
 from jaxest.data.grouping import Grouping, rows_of
 from jaxest.data.table import Table
@@ -30,6 +30,8 @@ class DataSets:
     errors: Mapping[int, ValueError]  # why some data sets could not be read
     source: Callable[[int], tuple[Table, np.ndarray]] | None = None  # one's rows as given, and which were used
 
+    are_pooled: ClassVar[bool] = True
+
     def __len__(self) -> int:
         return len(self.ends)
 
@@ -41,10 +43,9 @@ class DataSets:
     def sizes(self) -> np.ndarray:
         return np.diff(self.ends, prepend=0)
 
-    @property
     def n_obs(self) -> np.ndarray:
-        if (counts := self.rows.counts) is None:
-            return self.sizes
+        if not self.are_pooled or (counts := self.rows.counts) is None:
+            return self.sizes.copy()
         counts = counts if self.problem.sampling is None else counts / self.problem.sampling
         return np.bincount(np.repeat(np.arange(len(self)), self.sizes), counts, len(self))
 
@@ -70,13 +71,33 @@ class DataSets:
         return replace(self.problem.on(data, **options), sampling=sampling, table=table)
 
 
+@dataclass(frozen=True)
+class SeparateDataSets(DataSets):
+    """For a model whose units are not rows. Each data set is read anew, and `problem` only sets the form."""
+
+    pose_one: Callable[[int], Problem] = field(kw_only=True)
+    are_pooled: ClassVar[bool] = False
+
+    def problem_of(self, i: int, with_source: bool = False, **options: Any) -> Problem:
+        with warnings.catch_warnings(action="ignore", category=FitWarning):  # they were given for all together
+            problem = self.pose_one(i)
+        ours, theirs = (p.binding.reading for p in (problem, self.problem))
+        if (ours.levels, ours.terms) != (theirs.levels, theirs.terms):
+            raise DataError("This data set lacks a level that others have. List the levels, or fit it alone.")
+        return replace(problem, options=problem.options._replace(**options))
+
+
+def has_rows_as_units(data: Dataset) -> bool:
+    return type(data) is Dataset
+
+
 def read_data_sets(grouping: Grouping, pose: Pose) -> tuple[DataSets, list[str]]:
     """The data sets, and what reading them would have warned of."""
     with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
         try:
             problem, errors, readable = pose(None), {}, None
         except DataError as error:
-            if not re.search(r"\brows? \d", str(error)):  # the fault is no one data set's
+            if not Blame.of(error).total:  # the fault is no one data set's
                 raise
             errors = _unreadable(grouping, pose, error)
             readable = np.flatnonzero(~np.isin(grouping.codes, list(errors)))
@@ -86,7 +107,9 @@ def read_data_sets(grouping: Grouping, pose: Pose) -> tuple[DataSets, list[str]]
         if other.category is not FitWarning:
             warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
     notes = [str(warning.message) for warning in caught if warning.category is FitWarning]
-    return _in_order(grouping, problem, errors, readable), notes
+    if has_rows_as_units(problem.binding.data):
+        return _in_order(grouping, problem, errors, readable), notes
+    return SeparateDataSets(problem, grouping.ends, {}, pose_one=lambda i: pose(grouping.rows_in(np.array([i])))), notes
 
 
 def _unreadable(grouping: Grouping, pose: Pose, error: DataError) -> dict[int, ValueError]:
@@ -108,7 +131,7 @@ def _unreadable(grouping: Grouping, pose: Pose, error: DataError) -> dict[int, V
         raise error
     # A data set may be refused alone and not beside the others, as when it has only one of their levels.
     reading = pose(grouping.rows_in(sound)).binding.reading
-    for i in [i for i, own in suspects.items() if not re.search(r"\brows? \d", str(own))]:
+    for i in [i for i, own in suspects.items() if not Blame.of(own).total]:
         try:
             reading.rows(Table(rows_of(grouping.table, grouping.rows_in(np.array([i])))))
             del suspects[i]

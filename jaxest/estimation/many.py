@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxest.data.grouping import Grouping, beside, group, rows_of
+from jaxest.data.source import source_of
 from jaxest.data.table import Table, is_name, quoted
 from jaxest.errors import DataError, FitWarning, ModelError
 from jaxest.estimation.data_sets import DataSets, read_data_sets
@@ -71,7 +72,9 @@ def fit_many(
         own = [
             given if given is None or rows is None or is_name(given) else np.asarray(given)[rows] for given in weights
         ]
-        some = (table.columns or table.array) if rows is None else rows_of(table, rows)
+        some = table.columns or table.array
+        if rows is not None or source_of(some) is not None:  # a memory map is loaded, since lanes need their rows
+            some = rows_of(table, np.arange(table.n_rows) if rows is None else rows)
         return pose(model, some, own[0], own[1], options, use_priors=use_priors)
 
     with Progress(progress, "data sets") as bar:
@@ -96,7 +99,7 @@ def uses_priors(estimator: Any) -> bool:
 def fit_each(sets: DataSets, progress: Progress, keys: Sequence[Any], by: tuple[Any, ...] = ()) -> Fits:
     search = ManySearch(sets, progress).run()
     params, se, loglik, value = search.found
-    each = {"loglik": loglik, "n_obs": sets.n_obs, "status": search.status.astype(str), "message": search.message}
+    each = {"loglik": loglik, "n_obs": search.n_obs, "status": search.status.astype(str), "message": search.message}
     return Fits(
         model=sets.problem.model,
         params=frozen(params),

@@ -42,6 +42,7 @@ class ManySearch:
         params, se = ({name: np.full((n, *shape), np.nan) for name, shape in shapes.items()} for _ in range(2))
         self.found = Found(params, se, np.full(n, np.nan), np.full(n, np.nan))
         self.status, self.message = np.full(n, "", object), np.full(n, STATUS_MESSAGES["ok"], object)
+        self.n_obs = sets.n_obs()
         self.is_lane = np.zeros(n, bool)  # whether its result came from one
         self.init = {**self.problem.model.init, **(self.settings.inits[0] if self.settings.inits else {})}
         space.locate(self.init)  # a wrong start is the caller's fault, and no data set's
@@ -49,7 +50,11 @@ class ManySearch:
 
     def run(self) -> "ManySearch":
         sizes = self.sets.sizes
-        if self._takes_lanes() and len(index := np.flatnonzero((sizes > 0) & (sizes <= LENGTHS[-1]))):
+        if (
+            self.sets.are_pooled
+            and self._takes_lanes()
+            and len(index := np.flatnonzero((sizes > 0) & (sizes <= LENGTHS[-1])))
+        ):
             # With few rows, or a width that is fixed, which maximum is found depends on the start.
             is_bumpy = (sizes[index] < FEW_ROWS * self.likelihood.space.size) | bool(self.likelihood.space.fixed)
             alone = is_bumpy & self._may_have_others() & has_own_frames(self.sets)
@@ -138,21 +143,19 @@ class ManySearch:
             self._report(done + 1)
 
     def _contents(self, i: int) -> Any:
-        span = self.sets.span(i)
-        if not self.problem.binding.discrete or self.problem.sampling is not None or span.start == span.stop:
+        if not (self.problem.binding.discrete and self.problem.sampling is None and self.sets.sizes[i]):
             return i
-        merged = self.sets.data(span).merge_repeats()
+        merged = self.sets.data(self.sets.span(i)).merge_repeats()
         return tuple(leaf.tobytes() for leaf in jax.tree.leaves((merged.columns, merged.counts)))
 
     def _fit_one(self, i: int) -> None:
-        span, status = self.sets.span(i), "not_converged"
+        # Rows that were read with the others, and are refused alone, have no spread: their density has no bound.
+        status = "no_maximum" if self.sets.are_pooled and self.sets.sizes[i] else "not_converged"
         try:
-            # Rows that were read and then refused have no spread, so their density has no bound.
-            status = "no_maximum" if span.start < span.stop else status
             problem, status = self.sets.problem_of(i), "not_converged"
             fit = problem.solve()
             put(self.found, i, _found(fit))
-            self.status[i], self.message[i] = fit.status, fit.message
+            self.status[i], self.message[i], self.n_obs[i] = fit.status, fit.message, fit.n_obs
         except (DataError, ModelError) as error:
             self.status[i], self.message[i] = status, str(error)
 

@@ -13,7 +13,7 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.grouping import rows_of
 from jaxest.data.table import Table
 from jaxest.errors import DataError, FitWarning, ModelError, whole_number
-from jaxest.estimation.data_sets import DataSets
+from jaxest.estimation.data_sets import DataSets, SeparateDataSets, has_rows_as_units
 from jaxest.estimation.fit import normal_quantile
 from jaxest.estimation.fits import Fits
 from jaxest.estimation.fitting import pose
@@ -129,13 +129,21 @@ class _Replicates:
         raise DataError(f"None of the first {MOST_TRIED} replicates can be fitted. {refusal}")
 
     def block(self, problem: Problem, first: int, count: int) -> DataSets:
-        binding = problem.binding
+        binding, ends = problem.binding, self.n * np.arange(1, count + 1)
+        if not has_rows_as_units(binding.data):
+            return SeparateDataSets(problem, ends, {}, pose_one=lambda i: self._pose_one(problem, first + i))
         columns = binding.reading.rows(Table(self._data(first, count)))[0]
         if isinstance(columns, dict):  # a mixture's labels may have come with the model, and not from a column
             rest = {key: column for key, column in binding.data.columns.items() if key not in columns}
             columns |= take(rest, np.tile(np.arange(self.n), count))
         pooled = replace(problem, binding=replace(binding, data=Dataset(columns)), table=None)
-        return DataSets(pooled, self.n * np.arange(1, count + 1), {})
+        return DataSets(pooled, ends, {})
+
+    def _pose_one(self, like: Problem, replicate: int) -> Problem:
+        """Rows that depend on one another cannot be cut from one long simulation, so each replicate has a seed."""
+        seed = int(np.random.default_rng([self.seed, replicate]).integers(2**63))
+        data = self.unseen.as_data(draw_rows(self.unseen, seed, 0, self.n), self.unseen.covariates, with_levels=True)
+        return pose(like.model, data, None, None, like.options, use_priors=like.use_priors)
 
     def _data(self, first: int, count: int) -> Any:
         covariates = self.unseen.covariates
@@ -151,9 +159,10 @@ def _aligned(fits: Fits, truth: Params, rows: Dataset) -> Fits:
     mixture = cast(Latent, fits._scalars.likelihood).centred()
     orders = orders_like(mixture, fits.params, truth, rows)
     params, se = jax.tree.map(np.array, (fits.params, fits.se))
+    has_log_odds = bool(fits.terms.keys() - {*mixture.sort_keys, *mixture.shared})
     for i in np.flatnonzero((orders != np.arange(mixture.k)).any(axis=1)).tolist():
         own, errors = (mixture.permuted(take(values, i), orders[i]) for values in (params, se))
-        if own["weights"].ndim > 1 and orders[i, 0]:  # coefficients against another component have other errors
+        if has_log_odds and orders[i, 0]:  # against another component, they have other errors
             errors = fits._sets.problem_of(i, init=own, restarts=None).solve().se
         put((params, se), i, (own, errors))
     return replace(fits, params=params, se=se)
