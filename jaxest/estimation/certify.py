@@ -18,7 +18,7 @@ from jaxest.estimation.verdict import STATUSES, Verdict
 from jaxest.families.independent_answers import unanswered_coordinates
 from jaxest.numerics.trees import Array, take
 from jaxest.solvers.driver import Batch, Trace
-from jaxest.solvers.evaluate import values_at
+from jaxest.solvers.evaluate import value_at, values_at
 from jaxest.solvers.lane import HUGE, Code, Lane, rounding
 from jaxest.solvers.newton import POLISH, Newton
 
@@ -50,6 +50,8 @@ def certify(
     held = held | (objective.space.n_listed() > 0)
     if (unanswered := unanswered_coordinates(objective.likelihood, theta, objective.rows) & ~held).any():
         return _with_ridges(certify(objective, theta, budget, tol, on_round, None, held | unanswered), unanswered)
+    if verdict := _from_best_corner(objective, theta, budget, tol, on_round, held):
+        return verdict
     verdict = _Examination(objective, theta, budget, tol, on_round, held).run(None if held.any() else lane)
     if budget == 0 or (noisy := noisy_point(objective, verdict.theta)) is None:
         return verdict
@@ -62,6 +64,26 @@ def certify(
     limit = examination.run(None)
     # Down an exponential, what is left to gain is twice Newton's estimate.
     return replace(limit, value=sound.value + 2 * sound.gain, steps=[]) if edge.any() and limit.converged else verdict
+
+
+def _from_best_corner(
+    objective: Objective, theta: np.ndarray, budget: int, tol: float, on_round: Callable[[], None], held: np.ndarray
+) -> Verdict | None:
+    """A corner that the maximum is always in is nothing to flag. None if there is none, or none to be held in."""
+    verdict = None
+    for _ in range(len(corners := objective.likelihood.corners(theta))):
+        if ((is_own := np.ptp(corners, axis=0) > 0) & held).any():
+            return None
+        gains = np.array([value_at(objective, corner) for corner in corners]) - value_at(objective, theta)
+        if verdict and not gains.max() > tol:
+            break
+        if not np.ptp(gains) > tol or (budget == 0 and gains.max() > tol):
+            return None
+        verdict = certify(
+            objective, corners[gains.argmax()] if budget else theta, budget, tol, on_round, None, held | is_own
+        )
+        corners = objective.likelihood.corners(theta := verdict.theta)
+    return verdict
 
 
 def _with_ridges(verdict: Verdict, coordinates: np.ndarray) -> Verdict:

@@ -1,5 +1,7 @@
 """The function that an M step maximises. It needs only summed statistics, not the data."""
 
+from typing import Any, cast
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,6 +44,8 @@ class Expected:
     def maximise(self, theta: Array) -> Array:
         """The M step: closed forms where there are any, then Newton on the other parameters."""
         model, space = self.likelihood, self.likelihood.space
+        if model.sequential:
+            return cast(Any, model).maximise(self.statistics, theta, self._of_emissions)
         params, conjugate = space.constrain(theta), pseudo_data(model, self.statistics, self.origins)
         rest = {*model.numerical_slots, *space.with_prior} - {slot for pseudo in conjugate for slot in pseudo.slots}
         held = {name: params[name] for name in rest}
@@ -56,6 +60,9 @@ class Expected:
             estimates |= mode
         updated = jnp.where(space.mask(held), theta, space.unconstrain(estimates))
         return self._by_newton(updated, space.mask(rest), is_settled) if rest else updated
+
+    def _of_emissions(self, statistics: Array, theta: Array) -> Array:
+        return Expected(cast(Any, self.likelihood).mixture, statistics, self.origins).maximise(theta)
 
     def _by_newton(self, theta: Array, mask: np.ndarray, is_settled: Array) -> Array:
         """Improve the coordinates in `mask`."""

@@ -113,7 +113,10 @@ def _at_less_cost(race: Race, index: int, width: int) -> Verdict | None:
         if not settings.is_textbook:
             race.climb(np.array([index]), race.lanes.gain[index] * factor, width, FINISHING_STEPS)
 
-    if fits and race.likelihood.latent:
+    if fits and race.likelihood.sequential:  # windows say nothing of how sequences begin
+        if objective.hessian_cost <= AFFORDABLE_FOR_MIXTURES:
+            return None
+    elif fits and race.likelihood.latent:
         gain_from = sample_information(objective, race.data, theta, race.certain, race.rng)
         for _ in range(3 if gain_from else 0):
             if gain_from and (gain := gain_from(race.lanes.memory.gradient[index])) <= settings.tol:

@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, Whole, each_row, n_rows, to_rows, unpadded
+from jaxest.data.sequences import SEQUENCE, TIME, Sequences
 from jaxest.data.table import Table
 from jaxest.errors import ModelError, whole_number
+from jaxest.estimation.forecasts import forecast, predict_steps
 from jaxest.estimation.objective import Objective, row_logliks
 from jaxest.estimation.observations import Observations
 from jaxest.estimation.record import Record
@@ -20,10 +23,11 @@ from jaxest.estimation.standard_errors import StandardErrors
 from jaxest.estimation.summary import summarise
 from jaxest.estimation.verdict import CONVERGED
 from jaxest.latent.base import prior_shares, responsibilities
+from jaxest.latent.decoding import Forecast, likeliest_path, state_probabilities, stationary
 from jaxest.latent.new_rows import for_filling_in, for_new_rows
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import jit, require_x64
-from jaxest.numerics.trees import Array, Params
+from jaxest.numerics.trees import Array, Params, take
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -157,35 +161,73 @@ class Fit:
         return self.summary()
 
     def log_prob(self, data: Any) -> np.ndarray:
-        """Each row's log-likelihood at the estimates; 0 where the response is missing."""
+        """Each row's log-likelihood at the estimates; 0 where the response is missing.
+
+        In an HMM it is given the earlier steps, so a sequence's add up to its log-likelihood.
+        """
         return self._by_row(data, row_logliks)
 
     def predict(self, data: Any) -> np.ndarray:
         """Each row's expected response, or its probability of each level; NaN where a covariate is missing.
 
         A `MultivariateNormal`, or a mixture of them, keeps a row's observed cells and gives the others their
-        conditional means.
+        conditional means. An HMM predicts each step from those before it.
         """
         require_x64()
+        if self._likelihood.sequential:
+            return predict_steps(self._likelihood, self._reading, self.params, Table(data))
         likelihood, columns, y = for_filling_in(self._likelihood, self._reading.covariates(Table(data)))
         rows = to_rows(columns, None)
         means = unpadded(_expected(likelihood, self.params, rows), rows)
         return means if y is None else np.where(np.isnan(y), means, y)
 
     def responsibilities(self, data: Any) -> np.ndarray:
-        """Each row's probability of each component, as (rows, k); the weights where the response is missing."""
+        """Each row's probability of each component, as (rows, k); the weights where the response is missing.
+
+        In an HMM these are the states' probabilities given the whole sequence.
+        """
+        if self._likelihood.sequential:
+            return self._by_row(data, state_probabilities)
         if not self._likelihood.latent:
-            raise ModelError(f"{self.model} has no components. Responsibilities need a jx.Mixture.")
+            raise ModelError(f"{self.model} has no components. Responsibilities need a jx.Mixture or a jx.HMM.")
         return self._by_row(data, responsibilities, prior_shares)
 
     def classify(self, data: Any) -> np.ndarray:
-        """Each row's likeliest component."""
+        """Each row's likeliest component; in an HMM, its state on the likeliest path."""
+        if self._likelihood.sequential:
+            return self._by_row(data, likeliest_path)
         return self.responsibilities(data).argmax(axis=1)
 
+    def filtered(self, data: Any) -> np.ndarray:
+        """In an HMM, each step's probability of each state given it and the steps before it, as (rows, k)."""
+        self._require_chain("filtered")
+        return self._by_row(data, partial(state_probabilities, kind="filtered"))
+
+    def forecast(self, data: Any, steps: Any) -> Forecast:
+        """In an HMM, the `states` and the `mean` response after the end of each sequence in `data`.
+
+        `steps` is how many, or a table with a row of covariates for each.
+        """
+        self._require_chain("forecast")
+        return forecast(self._likelihood, self._reading, self.params, Table(data), steps)
+
+    def stationary(self) -> np.ndarray:
+        """In an HMM, the share of time in each state in the long run."""
+        self._require_chain("stationary")
+        return stationary(self.params)
+
     def sample(self, n: int, *, seed: int) -> np.ndarray:
-        """`n` responses from the fitted model. Covariates are those of the rows used, in order and repeating."""
+        """`n` responses from the fitted model. Covariates are those of the rows used, in order and repeating.
+
+        An HMM gives one sequence of `n` steps.
+        """
         require_x64()
-        columns = self._observations.data.spread_over(whole_number(n, "`n`", 1))
+        data, n = self._observations.data, whole_number(n, "`n`", 1)
+        if self._likelihood.sequential:
+            columns = take(data.columns, np.resize(Sequences(data.columns).order, n))
+            columns |= {SEQUENCE: np.zeros(n, int), TIME: np.arange(n)}
+        else:
+            columns = data.spread_over(n)
         key = jax.random.PRNGKey(whole_number(seed, "`seed`", 0))
         return self._reading.decode(draw_responses(self._likelihood, self.params, key, columns))
 
@@ -196,6 +238,11 @@ class Fit:
     @property
     def _reading(self) -> Reading:
         return self._observations.reading
+
+    def _require_chain(self, method: str) -> None:
+        require_x64()
+        if not self._likelihood.sequential:
+            raise ModelError(f"`{method}` needs a jx.HMM, but the model is {self.model}.")
 
     def _penalised(self, per_parameter: float) -> float | None:
         is_likelihood = self.log_posterior is None and self._observations.sampling is None
@@ -219,7 +266,8 @@ class Fit:
     def _by_row(self, data: Any, function: OfRows, if_missing: OfRows | None = None) -> np.ndarray:
         require_x64()
         columns, present = self._reading.rows(Table(data))
-        arguments = for_new_rows(self._likelihood, columns), self.params, to_rows(columns, None)
+        rows = self._likelihood.arranged(Dataset(columns)).to_rows()
+        arguments = for_new_rows(self._likelihood, columns), self.params, rows
         values = function(*arguments)
         if present is not None:
             values[~present] = if_missing(*arguments)[~present] if if_missing else 0.0
@@ -242,6 +290,7 @@ def frozen(values: Params) -> Params:
 
 def draw_responses(likelihood: Likelihood, public: Params, key: Array, columns: Any, first: int = 0) -> Any:
     """Each row's draw depends on its number, counted from `first`."""
+    columns = likelihood.with_hidden(public, key, columns, first)
     numbered = to_rows((Whole(first + np.arange(n_rows(columns))), columns), None)
     return unpadded(_draw(likelihood, public, key, numbered), numbered)
 

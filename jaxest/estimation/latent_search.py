@@ -6,12 +6,16 @@ from typing import Any, cast
 import numpy as np
 
 from jaxest.data.rows import Rows
+from jaxest.data.sequences import Sequences
+from jaxest.estimation.chain_objective import in_best_order
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.numerical_em import fit_memberships
 from jaxest.estimation.objective import row_logliks
 from jaxest.estimation.race import Race
 from jaxest.estimation.verdict import Verdict
 from jaxest.latent.base import Latent
+from jaxest.latent.chain import has_forbidden_moves, treats_states_alike
+from jaxest.latent.hmm_starts import ChainStarts
 from jaxest.latent.starts import MixtureStarts, summed_m_step
 from jaxest.numerics.trees import Params, power_of_two
 
@@ -53,15 +57,16 @@ class _Search:
     def __init__(self, race: Race, guess: Params) -> None:
         self.race, self.settings = race, race.settings
         self.model = cast(Latent, race.likelihood)
-        self.m_step = (
-            partial(summed_m_step, self.model.centred()) if self.model.summed else _NumericalMStep(self.model, guess)
-        )
+        mixture = cast(Any, self.model).mixture if self.model.sequential else self.model
+        self.m_step = partial(summed_m_step, mixture.centred()) if mixture.summed else _NumericalMStep(mixture, guess)
         rows_to_fit = self.model.k * max(self.model.fewest_rows, 8)
         self.seeding_size = power_of_two(max(2048, 3 * rows_to_fit))
         self.first_size = max(SMALLEST_SAMPLE, power_of_two(12 * rows_to_fit))
         self.capacity = min(LARGEST_SAMPLE * self.first_size, power_of_two(len(race.data) / 4))
         is_large = len(race.data) > 2 * self.first_size
         self.samples = is_large and self.settings.may_subsample and not self.settings.inits
+        if self.model.sequential and has_forbidden_moves(self.model.space):  # windows would let any state follow any
+            self.samples &= not cast(Sequences, race.data).is_cut_for(self.first_size)
 
         self.wanted = self.settings.restarts or (1 if self.model.k == 1 else None)
         if self.settings.is_textbook or (self.wanted or WIDEST) < 4:
@@ -88,6 +93,9 @@ class _Search:
             self._run_waves()
         if self.samples:
             self._grow_samples()
+            if self.model.sequential and not treats_states_alike(self.model.space):
+                for lane in race.live():
+                    race.lanes.theta[lane] = in_best_order(race.whole, race.lanes.theta[lane])
             race.move_to(len(race.data), tol, 1)
         elif not self.settings.is_textbook and len(live := race.live()):
             race.climb(live[race.values[live] > race.values[live[0]] - CONTENDING][:WIDEST], tol, self.width)
@@ -166,7 +174,8 @@ class _Search:
     def _new_starts(self) -> MixtureStarts:
         race = self.race
         sample = race.data.sample(self.seeding_size, race.rng, race.certain)
-        return MixtureStarts(self.model, sample, race.rng, self.m_step)
+        kind: Any = ChainStarts if self.model.sequential else MixtureStarts
+        return kind(self.model, sample, race.rng, self.m_step)
 
     def _enter_fresh(self, count: int) -> np.ndarray:
         if count <= 0:

@@ -1,5 +1,7 @@
 """EM for a mixture whose components have no closed-form M step. Newton's method climbs Q in its place."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +27,9 @@ ENOUGH = 0.1  # the share of an M step's gain that it may leave
 @pytree
 class NumericalEmObjective(Objective):
     likelihood: GeneralMixture
+
+    def careful(self) -> Objective:
+        return replace(self, forward=True, likelihood=self.likelihood.centred())
 
     def em_step(self, theta: Array) -> EmStep:
         share = 0.0 if self.likelihood.is_thorough else ENOUGH
@@ -62,28 +67,19 @@ class _Expected(Objective):
             return derivatives_along(partial(self._value_and_gradient, function), theta, seeds)
 
         width = self.likelihood.width(self.lanes * seeds.shape[1] * (len(theta) if self.forward else 1))
-        sums = total(lambda chunk, weights: along_seeds(self._of_chunk(chunk, weights)), self.rows, width)
+        sums = total(partial(self._of_chunk, along_seeds), self.rows, width)
         value, gradient, curvatures = jax.tree.map(jnp.add, sums, along_seeds(self.log_prior))
         rows = curvatures[colours]
         hessian = jnp.where(is_shared[:, None], rows, jnp.where(is_shared, rows.T, rows * (owners[:, None] == owners)))
         return value, gradient @ basis, symmetric(-basis.T @ hessian @ basis)
 
-    def _of_chunk(self, chunk: Any, weights: Array) -> Any:
-        model, before, loglik = self.likelihood, 0.0, 0.0
-        if self.at is None:
-            chunk, members = chunk[0], chunk[1].T * weights * jnp.exp(ruled_out(chunk[0], model.k))
-        else:
-            before = model.scores_by_component(self.space.constrain(self.at), chunk)
-            logliks, members = model.share_out(before, weights)
-            loglik = weighted_sum(logliks, weights)
-
-        def expected(theta: Array) -> Array:
-            return (
-                loglik
-                + weighted_sum(model.scores_by_component(self.space.constrain(theta), chunk) - before, members).sum()
-            )
-
-        return expected
+    def _of_chunk(self, evaluate: Callable[..., Any], chunk: Any, weights: Array) -> Any:
+        """`evaluate(Q)`, for Q as a function of `theta`."""
+        model, constrain = self.likelihood, self.space.constrain
+        if self.at is not None:
+            return model.sum_expected(constrain(self.at), chunk, weights, lambda q: evaluate(lambda t: q(constrain(t))))
+        rows, members = chunk[0], chunk[1].T * weights * jnp.exp(ruled_out(chunk[0], model.k))
+        return evaluate(lambda theta: weighted_sum(model.scores_by_component(constrain(theta), rows), members).sum())
 
 
 def fit_memberships(model: GeneralMixture, rows: Rows, theta: np.ndarray, steps: int) -> np.ndarray:

@@ -111,11 +111,12 @@ class Scalars:
 
     def at_edges(self, verdict: Verdict) -> Params:
         """The parameters, with those on a constraint's edge moved the last hair's breadth to it."""
+        params = self.likelihood.in_corner(self.params) if verdict.converged else self.params
         if verdict.status != "boundary" or verdict.edges is None:
-            return self.params
+            return params
         moved = self.unflatten(self._reaching_edges(verdict.edges, verdict))
         constraints = self.likelihood.space.constraints
-        return {name: np.where(moved[name], constraints[name].nearest_edge(v), v) for name, v in self.params.items()}
+        return {name: np.where(moved[name], constraints[name].nearest_edge(v), v) for name, v in params.items()}
 
 
 def public_values(likelihood: Likelihood, theta: Array) -> Params:

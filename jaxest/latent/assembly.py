@@ -14,7 +14,6 @@ from jaxest.latent.base import Latent
 from jaxest.latent.general import GeneralMixture, Part
 from jaxest.latent.incomplete import IncompleteMixtureLikelihood
 from jaxest.latent.likelihood import MixtureLikelihood
-from jaxest.models.constraints import Simplex
 from jaxest.models.likelihood import Binding, Request
 from jaxest.models.parameters import Parameter
 from jaxest.models.space import Space
@@ -39,12 +38,12 @@ def bind_component(model: Any, table: Table, request: Request, position: int | N
         family = binding.likelihood.family  # type: ignore[attr-defined]
         if ends := [slot for slot in family.end_points(0.0, 1.0) if slot not in family.fixed]:
             raise ModelError(
-                f"In a mixture, {model} needs {ends} fixed: an end point has a local maximum at every datum. For "
-                "background noise, use jx.Uniform(y.min(), y.max())."
+                f"In a mixture or an HMM, {model} needs {ends} fixed: an end point has a local maximum at every "
+                "datum. For background noise, use jx.Uniform(y.min(), y.max())."
             )
         return Component(binding, slots, family.fixed, {}, prefix, None if position is None else key)
     if "weights" in model.params and position is None:
-        raise ModelError("A mixture has `weights` of its own. Give the component's parameter another name.")
+        raise ModelError("The name `weights` is taken by a mixture's own. Give the component's parameter another name.")
     binding = model.bind(table, request)
     plain = replace(binding.likelihood, space=replace(binding.likelihood.space, priors={}))
     return Component(replace(binding, likelihood=plain), model.params, {}, model.init, prefix, key)
@@ -57,8 +56,10 @@ def assemble(
     fixed: Params,
     shared: tuple[str, ...],
     use_priors: bool,
-    has_labels: bool,
+    is_told_apart: bool,
+    is_plain: bool,
 ) -> Latent:
+    """`is_plain` says whether the memberships have no covariates, and `is_told_apart` whether the data name them."""
     parameters = {"weights": weights}
     for c in components:
         fixed = fixed | {c.prefix + slot: value for slot, value in c.fixed.items()}
@@ -68,12 +69,12 @@ def assemble(
             )
     first = components[0]
     own: Any = first.binding.likelihood
-    is_plain = first.key is None and isinstance(weights.constraint, Simplex)
+    is_plain &= first.key is None
     is_summed = is_plain and own.summed
     space = Space.of(parameters, fixed, use_priors, own.space.joint_prior if is_summed else None)
     if space.n_listed().any() or any(prior.corner() for prior in space.priors.values()):
         raise ModelError("A mixture's components need smooth priors, which Choice and Laplace are not.")
-    exchangeable = not (first.prefix or has_labels) and _is_exchangeable(space, shared)
+    exchangeable = not (first.prefix or is_told_apart) and _is_exchangeable(space, shared)
     if is_summed:
         kind = IncompleteMixtureLikelihood if own.has_gaps else MixtureLikelihood
         return kind(space, own.family, own.center, k, shared, exchangeable)

@@ -34,6 +34,10 @@ class Latent(Likelihood):
         """Each row's log-likelihood, and the responsibilities times `weights` as (k, rows)."""
 
     @abstractmethod
+    def means(self, params: Params, row: Any) -> Array:
+        """Each component's expected response in one row."""
+
+    @abstractmethod
     def points(self, columns: Any) -> np.ndarray:
         """On the host: the rows as points, of which near ones are likely to share a component."""
 
@@ -58,6 +62,10 @@ class Latent(Likelihood):
     @abstractmethod
     def narrowest(self, public: Params, data: Dataset) -> int: ...
 
+    def components_prior(self, params: Params) -> Array:
+        """The part of the log prior that the components hold, and the space does not."""
+        return 0.0
+
     def for_method(self, method: str) -> Self:
         return replace(self, is_hard=method == "hard_em")  # type: ignore[type-var]
 
@@ -75,6 +83,9 @@ class Latent(Likelihood):
         """Each component's probability, given any cells of the response that the row holds."""
         return jax.nn.softmax(self.log_joint(params, row) if "y" in row else self.log_weights(params, row))
 
+    def expected(self, params: Params, row: Any) -> Array:
+        return jnp.tensordot(self.shares(params, row), self.means(params, row), 1)
+
     def share_out(self, scores: Array, weights: Array) -> tuple[Array, Array]:
         """`memberships`, from `log_joint` as (k, rows)."""
         top = scores.max(axis=0)
@@ -88,16 +99,12 @@ class Latent(Likelihood):
         if not self.exchangeable:
             return public
         keys = [public[slot].reshape(self.k, -1)[:, 0] for slot in self.sort_keys]
-        keys += [public["weights"]] * (public["weights"].ndim == 1)
+        keys += [public["weights"]] if np.ndim(public.get("weights", 1.0)) == 1 else []
         return self.permuted(public, jnp.lexsort(keys[::-1]), jnp) if keys else public
 
     def permuted(self, public: Params, order: Array, xp: Any = np) -> Params:
         weights = public["weights"]
-        if weights.ndim > 1:  # coefficients, against the first component
-            every = xp.concatenate([0 * weights[:1], weights])[order]
-            weights = every[1:] - every[0]
-        else:
-            weights = weights[order]
+        weights = permuted_odds(weights, order, xp) if weights.ndim > 1 else weights[order]
         return public | {slot: public[slot][order] for slot in self.sort_keys} | {"weights": weights}
 
     def blame(self, public: Params, data: Dataset, names: list[str]) -> list[str]:
@@ -114,6 +121,12 @@ class Latent(Likelihood):
             )
 
         return list(filter(is_to_blame, names))
+
+
+def permuted_odds(coefficients: Array, order: Array, xp: Any) -> Array:
+    """Of log odds against the first component, with the others on the last axis but one."""
+    every = xp.concatenate([0 * coefficients[..., :1, :], coefficients], axis=-2)[..., order, :]
+    return every[..., 1:, :] - every[..., :1, :]
 
 
 def ruled_out(rows: Any, k: int) -> Array:

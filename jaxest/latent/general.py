@@ -104,7 +104,10 @@ class GeneralMixture(Latent):
         )
 
     def log_prior(self, params: Params) -> Array:
-        return super().log_prior(params) + self._each(params, {}, lambda own, p, _: own.log_prior(p)).sum()
+        return super().log_prior(params) + self.components_prior(params)
+
+    def components_prior(self, params: Params) -> Array:
+        return self._each(params, {}, lambda own, p, _: own.log_prior(p)).sum()
 
     def log_weights(self, params: Params, row: Any) -> Array:
         if GATE not in row:
@@ -119,6 +122,16 @@ class GeneralMixture(Latent):
         """`log_joint` as (k, rows)."""
         return jax.vmap(self.log_weights, (None, 0), 1)(params, chunk) + self.own_log_densities(params, chunk)
 
+    def scores_and_base(self, params: Params, chunk: Any) -> tuple[Array, Array]:
+        return self.scores_by_component(params, chunk), 0.0
+
+    def sum_expected(self, at: Params, chunk: Any, weights: Array, evaluate: Callable[..., Any]) -> Any:
+        """`evaluate(Q)` for the chunk's Q: a function of the parameters, which is the log-likelihood `at` these."""
+        before = self.scores_by_component(at, chunk)
+        logliks, members = self.share_out(before, weights)
+        loglik = weighted_sum(logliks, weights)
+        return evaluate(lambda p: loglik + weighted_sum(self.scores_by_component(p, chunk) - before, members).sum())
+
     def own_log_densities(self, params: Params, chunk: Any) -> Array:
         return self._each(params, chunk, lambda own, p, chunk: own.log_densities(p, chunk))
 
@@ -130,9 +143,8 @@ class GeneralMixture(Latent):
         draws = self._each(params, row, lambda own, p, row: own.draw(p, key, row))
         return take(draws, jax.random.categorical(which, self.log_weights(params, row)))
 
-    def expected(self, params: Params, row: Any) -> Array:
-        means = self._each(params, row, lambda own, p, row: own.expected(p, row))
-        return jnp.tensordot(self.shares(params, row), means, 1)
+    def means(self, params: Params, row: Any) -> Array:
+        return self._each(params, row, lambda own, p, row: own.expected(p, row))
 
     def points(self, columns: Any) -> np.ndarray:
         part = self.parts[0]

@@ -31,6 +31,15 @@ class IncompleteMixtureLikelihood(MixtureLikelihood):
     def memberships(self, params: Params, chunk: Any, weights: Array = 1.0) -> tuple[Array, Array]:
         return self._complete(params, chunk, weights)[1:]
 
+    def scores_and_base(self, params: Params, chunk: Any) -> tuple[Array, Array]:
+        return self._scores(params, chunk, self._rows(params, chunk)), 0.0
+
+    def statistics_given(self, params: Params, chunk: Any, memberships: Array) -> Array:
+        return jax.vmap(self.family.expected_sums)(self._rows(params, chunk), memberships)
+
+    def moments(self, params: Params, chunk: Any, memberships: Array) -> tuple[Array, Array]:
+        return jax.vmap(self.family.moments)(self.components(params), self._rows(params, chunk), memberships)
+
     def e_step(self, params: Params, chunk: Any, weights: Array) -> tuple[Array, Array]:
         rows, logliks, memberships = self._complete(params, chunk, weights)
         return weighted_sum(logliks, weights), jax.vmap(self.family.expected_sums)(rows, memberships)
@@ -61,9 +70,14 @@ class IncompleteMixtureLikelihood(MixtureLikelihood):
 
     def _complete(self, params: Params, chunk: Any, weights: Array) -> tuple[Completed, Array, Array]:
         """The rows as each component completes them, and what `memberships` gives."""
-        rows = jax.vmap(self.family.complete, (0, None))(self.components(params), chunk["y"])
-        log_weights = jax.vmap(self.log_weights, (None, 0), 1)(params, chunk)
-        return rows, *self.share_out(log_weights + rows.log_density, weights)
+        rows = self._rows(params, chunk)
+        return rows, *self.share_out(self._scores(params, chunk, rows), weights)
+
+    def _rows(self, params: Params, chunk: Any) -> Completed:
+        return jax.vmap(self.family.complete, (0, None))(self.components(params), chunk["y"])
+
+    def _scores(self, params: Params, chunk: Any, rows: Completed) -> Array:
+        return jax.vmap(self.log_weights, (None, 0), 1)(params, chunk) + rows.log_density
 
 
 @jit

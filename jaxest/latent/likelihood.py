@@ -98,17 +98,21 @@ class MixtureLikelihood(Latent, SummedLikelihood):
         label = jax.random.categorical(which, self.log_weights(params, row))
         return self.family.draw({slot: value[label] for slot, value in self.components(params).items()}, key, row)
 
-    def expected(self, params: Params, row: Any) -> Array:
-        means = jax.vmap(self.family.expected, (0, None))(self.components(params), row)
-        return jnp.tensordot(self.shares(params, row), means, 1)
+    def means(self, params: Params, row: Any) -> Array:
+        return jax.vmap(self.family.expected, (0, None))(self.components(params), row)
 
-    def memberships(self, params: Params, chunk: Any, weights: Array = 1.0) -> tuple[Array, Array]:
+    def scores_and_base(self, params: Params, chunk: Any) -> tuple[Array, Array]:
+        """Their sum is `log_joint` as (k, rows). The base is the same for every component."""
         if self.is_centred:
-            return self.share_out(jax.vmap(self.log_joint, (None, 0), 1)(params, chunk), weights)
+            return jax.vmap(self.log_joint, (None, 0), 1)(params, chunk), 0.0
         rows = rows_last(chunk)
         scores = self.natural(params, self.origins(params)) @ self.family.statistics(rows, self.center)
-        logliks, memberships = self.share_out(scores + ruled_out(rows, self.k) if LABEL in rows else scores, weights)
-        return logliks + self.family.log_base(rows), memberships
+        return scores + ruled_out(rows, self.k) if LABEL in rows else scores, self.family.log_base(rows)
+
+    def memberships(self, params: Params, chunk: Any, weights: Array = 1.0) -> tuple[Array, Array]:
+        scores, base = self.scores_and_base(params, chunk)
+        logliks, memberships = self.share_out(scores, weights)
+        return logliks + base, memberships
 
     def points(self, columns: Any) -> np.ndarray:
         features = np.asarray(self.family.features(columns))
@@ -121,9 +125,16 @@ class MixtureLikelihood(Latent, SummedLikelihood):
             return jax.vmap(self.family.summed_statistics, (None, 0, 0))(rows_last(chunk), origins, memberships)
         return memberships @ self.family.statistics(rows_last(chunk), self.center).T
 
+    def statistics_given(self, params: Params, chunk: Any, memberships: Array) -> Array:
+        return self.summed_statistics(chunk, self.origins(params), memberships)
+
+    def moments(self, params: Params, chunk: Any, memberships: Array) -> tuple[Array, Array]:
+        """Given its component: each row's expected statistics as (k, statistics, rows), and their summed covariance."""
+        return jax.vmap(self.family.statistics, (None, 0))(rows_last(chunk), self.origins(params)), jnp.zeros(())
+
     def e_step(self, params: Params, chunk: Any, weights: Array) -> tuple[Array, Array]:
         logliks, memberships = self.memberships(params, chunk, weights)
-        return weighted_sum(logliks, weights), self.summed_statistics(chunk, self.origins(params), memberships)
+        return weighted_sum(logliks, weights), self.statistics_given(params, chunk, memberships)
 
     def m_step(self, statistics: Array, origins: Array, held: Params) -> Params:
         held = self.space.from_public(self.space.fixed) | held
@@ -133,7 +144,7 @@ class MixtureLikelihood(Latent, SummedLikelihood):
 
     def statistics_variance(self, params: Params, chunk: Any, weights: Array) -> Array:
         responsibilities = self.memberships(params, chunk)[1]
-        own = jax.vmap(self.family.statistics, (None, 0))(rows_last(chunk), self.origins(params))
+        own = self.moments(params, chunk, responsibilities)[0]
         expected = own * (responsibilities * jnp.sqrt(weights))[:, None]
         squares = jnp.einsum("kfn,kgn->kfg", expected, own * jnp.sqrt(weights))
         flat = expected.reshape(-1, expected.shape[-1])

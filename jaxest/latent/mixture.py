@@ -48,6 +48,9 @@ class Mixture(Estimable):
     [0.75, 0.25]
     """
 
+    whole, part = "a mixture", "component"  # in messages
+    may_be_summed = True  # unless it is part of a model whose M step is numerical
+
     def __init__(
         self, component: Any, k: int | None = None, weights: Any = None, shared: Sequence[str] = (), labels: Any = None
     ) -> None:
@@ -55,8 +58,8 @@ class Mixture(Estimable):
         self.component, self.kinds = component, list(component) if self.is_unlike else [component]
         if not self.kinds or not all(isinstance(kind, Family | Model) for kind in self.kinds):
             raise ModelError(
-                f"A mixture's component must be a family or a jx.Model, as in jx.Normal(), or a list of them; got "
-                f"{component!r}."
+                f"The {self.part} of {self.whole} must be a family or a jx.Model, as in jx.Normal(), or a list of "
+                f"them; got {component!r}."
             )
         self.shared = [shared] if isinstance(shared, str) else list(shared or ())
         if self.is_unlike and (k not in (None, len(self.kinds)) or self.shared):
@@ -94,7 +97,7 @@ class Mixture(Estimable):
             *([labels.name] if labels and labels.name is not None else ()),
         ]
         for kind in self.kinds if self.is_unlike else ():
-            named += _columns_named(kind, table)
+            named += columns_named(kind, table)
         covariates = gate.training_rows(table, request.counts) if gate else None
         counts = request.counts
         if covariates and covariates.kept is not None:  # so that these rows are warned of only once
@@ -111,15 +114,30 @@ class Mixture(Estimable):
         data = reading.training_rows([c.binding.data for c in components], covariates, request.counts)
         weights, fixed = self._weights(gate, covariates, request.use_priors)
         shared = () if self.is_unlike else self._tied(list(components[0].slots))
-        likelihood = assemble(components, self.k, weights, fixed, shared, request.use_priors, labels is not None)
-        has_free_slot = any(name != "weights" for name in likelihood.space.free)
-        if request.fitting and has_free_slot and (distinct := data.distinct_rows(self.k)) < self.k:
-            raise DataError(
-                f"The data have {distinct} distinct row{'s' * (distinct > 1)}, fewer than the {self.k} components. "
-                "Use fewer components."
-            )
+        # An offset adds to the log odds against the first component, and so singles that one out.
+        is_told_apart = labels is not None or (gate is not None and self.weights.offset is not None)
+        likelihood = assemble(
+            components,
+            self.k,
+            weights,
+            fixed,
+            shared,
+            request.use_priors,
+            is_told_apart,
+            self.may_be_summed and not gate,
+        )
+        if request.fitting:
+            self.check_enough_rows(likelihood, data)
         repeats = all(c.binding.discrete for c in components) and not (gate or labels)
         return Binding(likelihood, data, reading, repeats, None if likelihood.summed else _Start(components))
+
+    def check_enough_rows(self, likelihood: Any, data: Dataset) -> None:
+        has_free_slot = any(name != "weights" for name in likelihood.space.free)
+        if has_free_slot and (distinct := data.distinct_rows(self.k)) < self.k:
+            raise DataError(
+                f"The data have {distinct} distinct row{'s' * (distinct > 1)}, fewer than the {self.k} {self.part}s. "
+                f"Use fewer {self.part}s."
+            )
 
     def _tied(self, slots: list[str]) -> tuple[str, ...]:
         """A bare slot's name ties it in every item of an `Independent`."""
@@ -153,7 +171,7 @@ class _Start:
         return guess
 
 
-def _columns_named(kind: Any, table: Table) -> list[Any]:
+def columns_named(kind: Any, table: Table) -> list[Any]:
     """Those that one component reads besides the response, and that no other may take for it."""
     if not isinstance(kind, Family):
         return []

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxest.data.sequences import EMITTED
 from jaxest.families.multivariate_normal import MultivariateNormal
 from jaxest.latent.general import GATE
 from jaxest.latent.incomplete import IncompleteMixtureLikelihood
@@ -13,8 +14,10 @@ from jaxest.latent.likelihood import MixtureLikelihood
 from jaxest.models.likelihood import Likelihood
 
 
-def for_new_rows(likelihood: Likelihood, columns: Any) -> Likelihood:
+def for_new_rows(likelihood: Any, columns: Any) -> Any:
     """The same model, made ready for any gaps in these rows."""
+    if likelihood.sequential:
+        return replace(likelihood, mixture=for_new_rows(likelihood.mixture, columns[EMITTED]))
     if not _has_normals(likelihood):
         return likelihood
     y = _responses(columns)[0]

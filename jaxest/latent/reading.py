@@ -28,6 +28,10 @@ class Covariates:
         self.reading = FamilyReading(Normal(linear, 1.0, y=BLANK), _with_blank(table), ())
         self.variables = [name for design in self.reading.designs.values() for name in design.variables]
 
+    def gaps(self, table: Table) -> dict[Hashable, np.ndarray]:
+        """For each column with missing cells, the rows that have them."""
+        return {name: rows for d in self.reading.designs.values() for name, rows in d.gaps(d.read(table)).items()}
+
     def training_rows(self, table: Table, counts: np.ndarray | None) -> Dataset:
         data = self.reading.training_rows(_with_blank(table), counts)
         return Dataset(_without_response(data.columns), None, data.kept)

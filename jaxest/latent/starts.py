@@ -19,7 +19,6 @@ from jaxest.models.coefficients import Coefficients
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
 
-FRESH_KINDS = ("k-means++", "random rows", "k-means++", "neighbourhoods", "k-means++", "random partition")
 MOVES = ("poorly fitted rows", "split and merge", "new neighbourhood", "split and merge")
 LLOYD_STEPS = 3
 
@@ -27,9 +26,15 @@ MStep = Callable[[Rows, Params], Array]  # from a sample's columns and membershi
 
 
 class MixtureStarts:
+    fresh_kinds: tuple[str, ...] = (
+        *("k-means++", "random rows", "k-means++"),
+        *("neighbourhoods", "k-means++", "random partition"),
+    )
+
     def __init__(self, likelihood: Latent, sample: Dataset, rng: np.random.Generator, m_step: MStep) -> None:
         self.m_step = m_step
         self.likelihood, self.sample, self.rng = likelihood, sample, rng
+        self.space, self.exchangeable = likelihood.space, likelihood.exchangeable
         self.k, self.n = likelihood.k, len(sample)
         self.rows = sample.to_rows()
         self.share = np.maximum(sample.weights / sample.weights.sum(), 1e-100)
@@ -48,18 +53,13 @@ class MixtureStarts:
         return self._coordinates([np.ones((self.k, self.n))])[0]
 
     def fresh(self, first: int, count: int) -> tuple[np.ndarray, list[str]]:
-        kinds = [FRESH_KINDS[i % len(FRESH_KINDS)] for i in range(first, first + count)]
-        makers = {
-            "k-means++": self._k_means,
-            "random rows": lambda: self._cells(self.points[self._random_rows(self.k)]),
-            "neighbourhoods": lambda: np.array([self._neighbourhood(row) for row in self._random_rows(self.k)]),
-            "random partition": self._random_partition,
-        }
+        kinds = [self.fresh_kinds[i % len(self.fresh_kinds)] for i in range(first, first + count)]
+        makers = self._makers()
         return self._coordinates(makers[kind]() for kind in kinds), kinds
 
     def complete(self, init: Mapping[str, Any]) -> np.ndarray:
         """A user's start, with the parameters that it leaves out chosen to suit it."""
-        space = self.likelihood.space
+        space = self.space
         given = space.locate(init)
         if not np.isnan(given).any():
             return given
@@ -81,16 +81,30 @@ class MixtureStarts:
 
         `misfit` is minus the log-likelihood of each row of the sample under that fit.
         """
-        current = np.nan_to_num(responsibilities(model, best, self.rows).T, nan=1 / self.k)
+        current = np.nan_to_num(self._responsibilities(model, best).T, nan=1 / self.k)
         sizes = current @ self.share
         # The components that would be missed least, and those that fit their rows worst, come first.
         spare = np.argsort(-np.log(np.maximum(1 - current, 1e-3)) @ self.share)
         mean_misfits = current @ (self.share * np.nan_to_num(misfit, posinf=0.0)) / (sizes + 1e-300)
         strained = np.argsort(-sizes * (mean_misfits - mean_misfits.min() + 0.5))
-        moves = MOVES if self.likelihood.exchangeable else (*MOVES, "swap", "swap")
+        moves = self._moves()
         kinds = [moves[i % len(moves)] for i in range(count)]
         starts = (self._move(kind, current.copy(), spare, strained, misfit) for kind in kinds)
         return self._coordinates(starts), kinds
+
+    def _makers(self) -> dict[str, Callable[[], np.ndarray]]:
+        return {
+            "k-means++": self._k_means,
+            "random rows": lambda: self._cells(self.points[self._random_rows(self.k)]),
+            "neighbourhoods": lambda: np.array([self._neighbourhood(row) for row in self._random_rows(self.k)]),
+            "random partition": self._random_partition,
+        }
+
+    def _moves(self) -> tuple[str, ...]:
+        return MOVES if self.exchangeable else (*MOVES, "swap", "swap")
+
+    def _responsibilities(self, model: Latent, best: Params) -> np.ndarray:
+        return responsibilities(model, best, self.rows)
 
     def _move(
         self, kind: str, members: np.ndarray, spare: np.ndarray, strained: np.ndarray, misfit: np.ndarray

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import weighted_sum
+from jaxest.data.rows import Rows, weighted_sum
 from jaxest.data.table import Table
 from jaxest.models.space import Space
 from jaxest.numerics.trees import Array, Params
@@ -25,6 +25,7 @@ class Likelihood(ABC):
     summed: ClassVar[bool] = False  # declares the methods of `SummedLikelihood`
     linear: ClassVar[bool] = False  # declares those of `LinearLikelihood`
     latent: ClassVar[bool] = False  # declares those of `jaxest.latent.MixtureLikelihood`
+    sequential: ClassVar[bool] = False  # whether rows are time steps, which reach the device as tracks of them
     has_gaps: ClassVar[bool] = False  # whether its statistics are expectations over missing cells
     has_own_steps: ClassVar[bool] = False  # whether the user has written its E and M steps
     is_opaque: ClassVar[bool] = False  # whether its kinks, limits and rounding are unknown, and must be looked for
@@ -101,6 +102,26 @@ class Likelihood(ABC):
     def spikes(self, public: Params, data: Dataset) -> list[int]:
         """The components that have closed in on a few of these rows."""
         return []
+
+    def corners(self, theta: np.ndarray) -> np.ndarray:
+        """If some parameter's maximum is always at one of a few corners: `theta` with it at each."""
+        return np.zeros((0, len(theta)))
+
+    def in_corner(self, public: Params) -> Params:
+        """With such a parameter moved the last hair's breadth to its corner."""
+        return public
+
+    def arranged(self, data: Dataset) -> Dataset:
+        """The same rows, as the kind of `Dataset` whose `to_rows` the model reads."""
+        return data
+
+    def in_row_order(self, values: Any, rows: Rows) -> Any:
+        """On the host: the unpadded values of `each_row`, with one for each row of the `Dataset`."""
+        return values
+
+    def with_hidden(self, public: Params, key: Array, columns: Any, first: int = 0) -> Any:
+        """The columns with a draw of whatever ties rows together, given which `draw` takes each alone."""
+        return columns
 
 
 class SummedLikelihood(Likelihood):
@@ -250,6 +271,10 @@ class Estimable(ABC):
     @property
     @abstractmethod
     def has_prior(self) -> bool: ...
+
+    def read(self, data: Any) -> Table:
+        """The user's data, with a row for each observation."""
+        return Table(data)
 
     @abstractmethod
     def bind(self, table: Table, request: Request) -> Binding:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxest.errors import ModelError
 from jaxest.estimation.fit import Fit
 from jaxest.estimation.problem import Problem
+from jaxest.latent.chain import CHAIN
 from jaxest.numerics.trees import Params
 
 NUDGES = (0.3, 0.1, 0.01)  # that part the copies of a component, in the coordinates of the data's own scale
@@ -64,7 +65,8 @@ def _split(large: Fit, small: Fit, params: Params, j: int, added: float = NEGLIG
     k, more = n_components(small), n_components(large) - n_components(small)
     source, split = np.r_[np.arange(k), np.full(more, j)], dict(large.params)
     is_copied = True
-    for name in [name for name in large._likelihood.space.free if name != "weights"]:
+    of_components = CHAIN if large._likelihood.sequential else ("weights",)
+    for name in [name for name in large._likelihood.space.free if name not in of_components]:
         value, shape = np.asarray(params.get(name, split[name])), np.shape(split[name])
         is_copied &= name in params  # among unlike components, a new one has names of its own
         if name in cast(Any, large._likelihood).shared or value.shape == shape:
@@ -72,16 +74,29 @@ def _split(large: Fit, small: Fit, params: Params, j: int, added: float = NEGLIG
         elif value.size == k * np.prod(shape[1:]):
             split[name] = value.reshape(k, *shape[1:])[source]
     shares = 1 / np.bincount(source)[source] if is_copied else np.r_[np.ones(k), np.full(more, added)]
-    weights = np.asarray(params["weights"]) if k > 1 else np.ones(1)
-    if np.ndim(split["weights"]) == 1:
-        weights = weights[source] * shares if weights.ndim == 1 else split["weights"]
-        return split | {"weights": weights / weights.sum()}
+    if not large._likelihood.sequential:
+        return split | {
+            "weights": _shared_out(params["weights"] if k > 1 else np.ones(1), split["weights"], source, shares)
+        }
+    own = params if k > 1 else {"initial": np.ones(1), "transition": np.ones((1, 1))}
+    rows = [_shared_out(own["transition"][j], split["transition"][0], source, shares) for j in source]
+    return split | {
+        "initial": _shared_out(own["initial"], split["initial"], source, shares),
+        "transition": np.array(rows),
+    }
+
+
+def _shared_out(weights: np.ndarray, like: np.ndarray, source: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The small model's probabilities of its components, as the large one's of their copies."""
+    if like.ndim == 1:
+        weights = weights[source] * shares if weights.ndim == 1 else like
+        return weights / weights.sum()
     # Coefficients of log odds against the first component, intercept first.
-    odds = np.zeros((k, split["weights"].shape[1]))
+    odds = np.zeros((source.max() + 1, like.shape[1]))
     if weights.ndim == 1:
         odds[:, 0] = np.log(np.maximum(weights, NEGLIGIBLE))
     elif weights.shape == odds[1:].shape:
         odds[1:] = weights
     odds = odds[source]
     odds[:, 0] += np.log(shares)
-    return split | {"weights": odds[1:] - odds[0]}
+    return odds[1:] - odds[0]
