@@ -19,6 +19,7 @@ from jaxest.models.coefficients import Coefficients
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
 
+FRESH_KINDS = ("k-means++", "random rows", "k-means++", "neighbourhoods", "k-means++", "random partition")
 MOVES = ("poorly fitted rows", "split and merge", "new neighbourhood", "split and merge")
 LLOYD_STEPS = 3
 
@@ -26,10 +27,7 @@ MStep = Callable[[Rows, Params], Array]  # from a sample's columns and membershi
 
 
 class MixtureStarts:
-    fresh_kinds: tuple[str, ...] = (
-        *("k-means++", "random rows", "k-means++"),
-        *("neighbourhoods", "k-means++", "random partition"),
-    )
+    fresh_kinds: tuple[str, ...] = FRESH_KINDS
 
     def __init__(self, likelihood: Latent, sample: Dataset, rng: np.random.Generator, m_step: MStep) -> None:
         self.m_step = m_step
