@@ -73,7 +73,7 @@ class FamilyReading(Reading):
             lacking = f"a value of {self.reader.response.label}{others}"
             raise DataError(f"The data are empty: every row is missing {lacking}, or has count 0.")
         if self.designs and data.kept is not None and isinstance(self.reader, SeenLabelReader):
-            self.reader = copy.copy(self.reader)
+            self.reader = copy.copy(self._first_reader)
             data = replace(data, columns={"y": self.reader.forget_absent(data.columns["y"])})
         if data.counts is not None:
             for key, design in self.designs.items():
