@@ -11,7 +11,6 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 import jaxest as jx
-from jaxest.estimation.simulation import simulate as simulate_lazily
 
 
 def random_mixture(dimensions: int, components: int, rng: np.random.Generator, spread: float = 1.5) -> dict:
@@ -72,7 +71,7 @@ def main() -> None:
 
     started = time.perf_counter()
     try:
-        x = simulate_lazily(model, truth, args.rows, seed=args.seed, lazy=True)
+        x = jx.simulate(model, truth, args.rows, seed=args.seed, lazy=True)
         fit = jx.fit_mle(model, x, restarts=args.restarts, seed=args.seed, progress=True)
     except (jx.DataError, jx.ModelError) as error:
         raise SystemExit(f"Cannot fit: {error}") from None

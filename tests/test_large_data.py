@@ -16,7 +16,6 @@ import jaxest as jx
 from jaxest.data import in_place, memory
 from jaxest.estimation.fitting import pose
 from jaxest.estimation.objective import row_logliks, worst_rows
-from jaxest.estimation.simulation import simulate
 
 # ruff: noqa: F811
 N = 3500
@@ -189,8 +188,8 @@ def test_a_large_array_is_read_in_place(table, small_pieces, monkeypatch):
 def test_lazy_rows_are_the_eager_ones_and_any_model_fits_them(small_pieces, rng):
     covariates = {"x": rng.normal(size=700), "g": pd.Categorical(rng.choice(list("ab"), 700), list("ba"))}
     model, truth = jx.Normal(jx.Linear("x + g"), y="r"), {"loc": [1.0, 0.5, -1.0], "scale": 2.0}
-    lazy = simulate(model, truth, N, seed=3, covariates=covariates, lazy=True)
-    eager = simulate(model, truth, N, seed=3, covariates={k: v[np.arange(N) % 700] for k, v in covariates.items()})
+    lazy = jx.simulate(model, truth, N, seed=3, covariates=covariates, lazy=True)
+    eager = jx.simulate(model, truth, N, seed=3, covariates={k: v[np.arange(N) % 700] for k, v in covariates.items()})
     assert len(lazy) == N and lazy[-1]["r"] == pytest.approx(eager["r"][-1])
     for index in (slice(None), slice(3001, 5, -7)):
         np.testing.assert_allclose(lazy[index]["r"], eager["r"][index], rtol=1e-12)
@@ -204,10 +203,10 @@ def test_lazy_rows_are_the_eager_ones_and_any_model_fits_them(small_pieces, rng)
 def test_nothing_as_long_as_lazy_data_is_allocated(small_pieces, monkeypatch):
     monkeypatch.setattr("jaxest.data.rows.LARGEST_BLOCK", 2**14)
     n, truth = 3_000_000, {"loc": 3.0, "scale": 2.0}
-    assert len(simulate(jx.Normal(), truth, 10**9, seed=0, lazy=True)[-5:]) == 5
-    jx.fit_mle(jx.Normal(), simulate(jx.Normal(), truth, 20_000, seed=0, lazy=True))  # compiles
+    assert len(jx.simulate(jx.Normal(), truth, 10**9, seed=0, lazy=True)[-5:]) == 5
+    jx.fit_mle(jx.Normal(), jx.simulate(jx.Normal(), truth, 20_000, seed=0, lazy=True))  # compiles
     tracemalloc.start()
-    fit = jx.fit_mle(jx.Normal(), simulate(jx.Normal(), truth, n, seed=0, lazy=True))
+    fit = jx.fit_mle(jx.Normal(), jx.simulate(jx.Normal(), truth, n, seed=0, lazy=True))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < n and fit.n_obs == n and abs(fit.params["loc"] - 3) < 4 * fit.se["loc"]

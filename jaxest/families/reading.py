@@ -72,7 +72,7 @@ class FamilyReading(Reading):
             others = f" or of {left_out.with_gaps}" if left_out.with_gaps else ""
             lacking = f"a value of {self.reader.response.label}{others}"
             raise DataError(f"The data are empty: every row is missing {lacking}, or has count 0.")
-        if self.designs and data.kept is not None and isinstance(self.reader, SeenLabelReader):
+        if self.designs and data.kept is not None and isinstance(self._first_reader, SeenLabelReader):
             self.reader = copy.copy(self._first_reader)
             data = replace(data, columns={"y": self.reader.forget_absent(data.columns["y"])})
         if data.counts is not None:
