@@ -10,7 +10,6 @@ from jaxest.data.sequences import Sequences
 from jaxest.estimation.chain_objective import in_best_order
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.numerical_em import fit_memberships
-from jaxest.estimation.objective import row_logliks
 from jaxest.estimation.race import Race
 from jaxest.estimation.verdict import Verdict
 from jaxest.latent.base import Latent
@@ -165,9 +164,7 @@ class _Search:
 
     def _sample_around(self, model: Latent, params: Params) -> None:
         """Sample anew, with all the rows that this fit explains worst: a rare component would be among them."""
-        race, count = self.race, self.seeding_size // 8
-        logliks = row_logliks(model, params, race.whole.rows)
-        race.certain = np.union1d(race.certain, np.argpartition(logliks, count)[:count])
+        self.race.insist_on_worst(model, params, self.seeding_size // 8)
         self._move_to_sample(self.first_size)
         self.starts = self._new_starts()
 

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import rows_last, weighted_sum
+from jaxest.data.rows import in_blocks, rows_last, weighted_sum
 from jaxest.families.linear_normal import LinearNormal
 from jaxest.families.summed import SummedFamily
 from jaxest.latent.base import LABEL, Latent, responsibilities, ruled_out
@@ -177,4 +177,5 @@ class MixtureLikelihood(Latent, SummedLikelihood):
         return [{s: public[s] if s in self.shared else public[s][j] for s in slots} for j in range(self.k)]
 
     def _shares(self, public: Params, data: Dataset) -> Array:
-        return data.weights @ responsibilities(self, public, data.to_rows()) / data.n_obs
+        blocks = (block for _, block in in_blocks(data.to_rows()))
+        return sum(np.asarray(b.weights)[: b.used] @ responsibilities(self, public, b) for b in blocks) / data.n_obs

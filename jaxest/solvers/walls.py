@@ -26,7 +26,7 @@ class Contact(NamedTuple):
 
 
 class Walls:
-    """The objective gives `possible_rows(theta)` and `is_possible(theta, row)`."""
+    """The objective gives `objecting_rows(theta)` and `is_possible(theta, row)`."""
 
     def __init__(self, objective: Any) -> None:
         self.objective, self.rng = objective, np.random.default_rng(0)
@@ -47,7 +47,7 @@ class Walls:
         point, row = outside, 0
         for attempt in range(MOST_ROWS_TRIED):
             # Backing up to one row's edge at random halves the rows that still object.
-            objecting = np.flatnonzero(~np.asarray(_possible_rows(self.objective, point))[: self.objective.n_rows])
+            objecting = self.objective.objecting_rows(point)
             if not len(objecting):
                 break
             row = self.rng.choice(objecting)
@@ -88,11 +88,6 @@ class Walls:
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
-
-
-@jit
-def _possible_rows(objective: Any, theta: Array) -> Array:
-    return objective.possible_rows(theta)
 
 
 @jit

@@ -1,5 +1,6 @@
 """Whether results are of the same rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,23 +36,31 @@ def how_rows_differ(a: Fit, b: Fit) -> str | None:
 
 def _n_censored(fit: Fit) -> float:
     """NaN if the model does not say."""
-    data = fit._observations.data
-    rows = fit._reading.censored(data.columns)
-    return np.nan if rows is None else float(np.sum(data.weights * rows))
+    total = 0.0
+    for data, _ in fit._observations.parts():
+        if (rows := fit._reading.censored(data.columns)) is None:
+            return np.nan
+        total += float(np.sum(data.weights * rows))
+    return total
 
 
 def _have_a_column_in_common(a: Fit, b: Fit) -> bool:
     """Row for row. True if that cannot be told, since one fit has its rows grouped."""
-    ours, theirs = (fit._reading.named(fit._observations.data.columns).values() for fit in (a, b))
+    ours, theirs = (fit._reading.named(next(fit._observations.parts())[0].columns).values() for fit in (a, b))
     return any(x.shape != y.shape or np.array_equal(x, y, equal_nan=True) for x in ours for y in theirs)
 
 
 def _moments(fit: Fit) -> dict[Any, np.ndarray]:
     """Of each column: the mean, and moments about it in the column's own units."""
-    data, moments = fit._observations.data, {}
-    shares = data.weights / data.n_obs
-    for name, column in fit._reading.named(data.columns).items():
-        values = np.nan_to_num(column.reshape(len(data), -1).astype(float), posinf=0.0, neginf=0.0)
-        gaps = values - (mean := shares @ values)
-        moments[name] = np.array([mean, shares @ np.abs(gaps), np.sqrt(shares @ gaps**2)])
-    return moments
+
+    def averages(function: Callable[[Any, np.ndarray], np.ndarray]) -> dict[Any, np.ndarray]:
+        sums: dict[Any, np.ndarray] = {}
+        for data, _ in fit._observations.parts():
+            for name, column in fit._reading.named(data.columns).items():
+                values = np.nan_to_num(column.reshape(len(data), -1).astype(float), posinf=0.0, neginf=0.0)
+                sums[name] = sums.get(name, 0.0) + data.weights / fit.n_obs @ function(name, values)
+        return sums
+
+    means = averages(lambda _, values: values)
+    spreads = averages(lambda name, values: np.stack([gaps := np.abs(values - means[name]), gaps**2]))
+    return {name: np.array([mean, spreads[name][0], np.sqrt(spreads[name][1])]) for name, mean in means.items()}

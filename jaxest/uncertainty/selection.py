@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from jaxest.data.table import rows_kept
 from jaxest.errors import DataError, FitWarning, ModelError, listing, whole_number
 from jaxest.estimation.fit import Fit
 from jaxest.estimation.fitting import fit_mle
 from jaxest.estimation.verdict import STATUSES
+from jaxest.latent.base import Latent, responsibilities
 from jaxest.models.likelihood import Estimable
 from jaxest.uncertainty.comparison import how_rows_differ
 from jaxest.uncertainty.splitting import from_splits, has_collapsed, leeway, n_components
@@ -109,7 +109,7 @@ def select(
         notes.append(f"The fit for {listing(doubtful)}. See `.fits[k].message`.")
     if notes:
         warnings.warn(" ".join(notes), FitWarning, stacklevel=2)
-    table = pd.DataFrame([_row(fit, data) for fit in fits.values()], pd.Index(ks, name="k"))
+    table = pd.DataFrame([_row(fit) for fit in fits.values()], pd.Index(ks, name="k"))
     return Selection(table, fits, criterion)
 
 
@@ -155,20 +155,23 @@ def _no_lower(fit: Fit, small: Fit) -> Fit:
     return replace(fit, loglik=small.loglik) if least <= fit.loglik < small.loglik else fit
 
 
-def _row(fit: Fit, data: Any) -> dict[str, Any]:
+def _row(fit: Fit) -> dict[str, Any]:
     measures = dict.fromkeys(MEASURES, np.nan) | {"n_params": fit.n_params}
     if not has_collapsed(fit):
-        measures |= _measures(fit, data)
+        measures |= _measures(fit)
     starts = fit.restarts
     return measures | {"agreed": int(starts.agrees.sum()), "starts": len(starts), "status": fit.status}
 
 
-def _measures(fit: Fit, data: Any) -> dict[str, Any]:
+def _measures(fit: Fit) -> dict[str, Any]:
     k, entropy, smallest, doubt = n_components(fit), np.nan, 1.0, 0.0
     if k > 1:
-        shares, counts = rows_kept(fit.responsibilities(data), fit._observations.kept), fit._observations.counts
-        entropy = 1 + np.sum(counts @ (shares * np.log(np.maximum(shares, 1e-300)))) / (fit.n_obs * np.log(k))
-        smallest, doubt = np.min(counts @ shares) / fit.n_obs, -counts @ np.log(shares.max(axis=1))
+        entropy, sizes = 1.0, np.zeros(k)
+        for part, counts in fit._observations.parts():
+            shares = responsibilities(cast(Latent, fit._likelihood), fit.params, part.to_rows())
+            entropy += np.sum(counts @ (shares * np.log(np.maximum(shares, 1e-300)))) / (fit.n_obs * np.log(k))
+            sizes, doubt = sizes + counts @ shares, doubt - counts @ np.log(shares.max(axis=1))
+        smallest = sizes.min() / fit.n_obs
     return {
         "loglik": fit.loglik,
         "aic": fit.aic,
