@@ -22,7 +22,8 @@ from jaxest.numerics.trees import Array, Params, power_of_two, take
 
 # Rows that a lane has room for. Each length is one compiled program, and only the chunks in use are visited.
 LENGTHS = np.array([64, 256, 1024, 4096, 16384])
-WIDEST, BATCH_CELLS, BATCHES = 256, 2**18, 4  # lanes and numbers in a batch, and batches in a parcel
+# Lanes and numbers in a batch, whose work then stays in one core's cache, and batches in a parcel.
+WIDEST, BATCH_CELLS, BATCHES = 256, 2**17, 8
 SIGNATURE_ROWS, FRAME_ROWS = 16, 1024
 
 
