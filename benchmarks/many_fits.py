@@ -6,13 +6,26 @@ from collections.abc import Callable
 import numpy as np
 import statsmodels.api as sm
 from iminuit import Minuit
+from iminuit.cost import UnbinnedNLL
 from scipy.special import expit
 from timing import print_versions, timed
 
 import jaxest as jx
 
 
-def minuit_weibull(y: np.ndarray) -> tuple[float, np.ndarray]:
+def plain_minuit_weibull(y: np.ndarray) -> tuple[float, np.ndarray]:
+    """As its manual has it: a log-density, a fixed start and the default strategy."""
+
+    def log_density(y: np.ndarray, shape: float, scale: float) -> np.ndarray:
+        return np.log(shape / scale) + (shape - 1) * np.log(y / scale) - (y / scale) ** shape
+
+    search = Minuit(UnbinnedNLL(y, log_density, log=True), 1.0, 1.0)
+    search.limits = 1e-9, None
+    search.migrad().hesse()
+    return -search.fval / 2, np.array(search.errors)
+
+
+def tuned_minuit_weibull(y: np.ndarray) -> tuple[float, np.ndarray]:
     """From the moments of the logs, which are taken once. Strategy 0 is the quickest, and HESSE gives the errors."""
     logs = np.log(y)
     total, n = logs.sum(), len(y)
@@ -59,7 +72,8 @@ def main() -> None:
     rng, shape = np.random.default_rng(0), (args.fits, args.rows)
 
     lives = 2.0 * rng.weibull(1.5, shape)
-    compare("Weibull", jx.Weibull(), lives, "iminuit", lambda i: minuit_weibull(lives[i]), args)
+    compare("Weibull", jx.Weibull(), lives, "plain iminuit", lambda i: plain_minuit_weibull(lives[i]), args)
+    compare("Weibull", jx.Weibull(), lives, "tuned iminuit", lambda i: tuned_minuit_weibull(lives[i]), args)
 
     x = rng.normal(size=(*shape, args.columns))
     y = 1.0 * (rng.random(shape) < expit(0.3 + x @ rng.normal(size=args.columns) / np.sqrt(args.columns)))

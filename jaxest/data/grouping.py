@@ -37,7 +37,7 @@ class Grouping:
     def sizes(self) -> np.ndarray:
         return np.diff(self.ends, prepend=0)
 
-    def rows_in(self, sets: np.ndarray) -> np.ndarray:
+    def rows_in(self, sets: np.ndarray | list[int]) -> np.ndarray:
         """Their positions in the table."""
         sizes = self.sizes[sets]
         places = np.repeat(self.ends[sets] - np.cumsum(sizes), sizes) + np.arange(sizes.sum())

@@ -1,9 +1,9 @@
 """Many data sets, read as one table so that they share their levels and the columns of their formulas."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import jax
@@ -19,6 +19,7 @@ from jaxest.estimation.problem import Problem
 from jaxest.numerics.trees import take
 
 Pose = Callable[[np.ndarray | None], Problem]  # of some of the table's rows, or of all
+PROBES = 16  # data sets that stand for the rest
 
 
 @dataclass(frozen=True)
@@ -87,18 +88,15 @@ class SeparateDataSets(DataSets):
         return replace(problem, options=problem.options._replace(**options))
 
 
-def has_rows_as_units(data: Dataset) -> bool:
-    return type(data) is Dataset
-
-
 def read_data_sets(grouping: Grouping, pose: Pose) -> tuple[DataSets, list[str]]:
     """The data sets, and what reading them would have warned of."""
-    with warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught:
+    with (
+        warnings.catch_warnings(record=True, action="always", category=FitWarning) as caught,
+        np.errstate(all="ignore"),
+    ):
         try:
             problem, errors, readable = pose(None), {}, None
         except DataError as error:
-            if not Blame.of(error).total:  # the fault is no one data set's
-                raise
             errors = _unreadable(grouping, pose, error)
             readable = np.flatnonzero(~np.isin(grouping.codes, list(errors)))
             del caught[:]
@@ -107,36 +105,36 @@ def read_data_sets(grouping: Grouping, pose: Pose) -> tuple[DataSets, list[str]]
         if other.category is not FitWarning:
             warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
     notes = [str(warning.message) for warning in caught if warning.category is FitWarning]
-    if has_rows_as_units(problem.binding.data):
-        return _in_order(grouping, problem, errors, readable), notes
-    return SeparateDataSets(problem, grouping.ends, {}, pose_one=lambda i: pose(grouping.rows_in(np.array([i])))), notes
+    if problem.binding.likelihood.sequential:
+        return SeparateDataSets(problem, grouping.ends, {}, pose_one=partial(_pose_one, grouping, pose)), notes
+    return _in_order(grouping, problem, errors, readable), notes
 
 
 def _unreadable(grouping: Grouping, pose: Pose, error: DataError) -> dict[int, ValueError]:
     """Found by halving, so that a few bad data sets among thousands cost a few readings."""
-    suspects: dict[int, ValueError] = {}
 
-    def search(sets: np.ndarray) -> None:
+    def refusal(sets: Any) -> ValueError | None:
+        try:
+            pose(grouping.rows_in(sets))
+        except (DataError, ModelError) as own:
+            return own.with_traceback(None)
+        return None
+
+    def refused(sets: np.ndarray) -> Iterator[tuple[int, ValueError]]:
         for half in filter(len, np.array_split(sets, 2)):
-            try:
-                pose(grouping.rows_in(half))
-            except (DataError, ModelError) as own:
-                if len(half) > 1:
-                    search(half)
-                else:
-                    suspects[int(half[0])] = own.with_traceback(None)
+            if own := refusal(half):
+                yield from refused(half) if len(half) > 1 else [(int(half[0]), own)]
 
-    search(filled := np.flatnonzero(grouping.sizes))
+    filled = np.flatnonzero(grouping.sizes)
+    if not Blame.of(error).total and all(refusal([i]) for i in filled[:: -(-len(filled) // PROBES)]):
+        raise error  # as for a misspelt column, the fault is no one data set's
+    suspects = dict(refused(filled))
     if not len(sound := np.setdiff1d(filled, list(suspects))):
         raise error
     # A data set may be refused alone and not beside the others, as when it has only one of their levels.
-    reading = pose(grouping.rows_in(sound)).binding.reading
     for i in [i for i, own in suspects.items() if not Blame.of(own).total]:
-        try:
-            reading.rows(Table(rows_of(grouping.table, grouping.rows_in(np.array([i])))))
+        if not refusal([*sound[:PROBES], i]):
             del suspects[i]
-        except DataError as own:
-            suspects[i] = own.with_traceback(None)
     return suspects
 
 
@@ -150,12 +148,17 @@ def _in_order(
     own = grouping if is_used is None else replace(grouping, codes=grouping.codes[is_used])
     parts = data.columns, data.counts, problem.sampling
     columns, counts, sampling = jax.tree.map(np.array, parts) if own.order is None else take(parts, own.order)
-
-    def source(i: int) -> tuple[Table, np.ndarray]:
-        rows = grouping.rows_in(np.array([i]))
-        return Table(rows_of(grouping.table, rows)), np.ones(len(rows), bool) if is_used is None else is_used[rows]
-
+    source = partial(_as_given, grouping, is_used)
     binding = replace(problem.binding, data=Dataset(columns, counts))
     return DataSets(
         replace(problem, binding=binding, sampling=sampling, table=None), np.cumsum(own.sizes), errors, source
     )
+
+
+def _as_given(grouping: Grouping, is_used: np.ndarray | None, i: int) -> tuple[Table, np.ndarray]:
+    rows = grouping.rows_in([i])
+    return Table(rows_of(grouping.table, rows)), np.ones(len(rows), bool) if is_used is None else is_used[rows]
+
+
+def _pose_one(grouping: Grouping, pose: Pose, i: int) -> Problem:
+    return pose(grouping.rows_in([i]))

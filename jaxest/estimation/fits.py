@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxest.errors import DataError
 from jaxest.estimation.data_sets import DataSets
 from jaxest.estimation.fit import Fit, normal_quantile
 from jaxest.estimation.scalars import Scalars
@@ -66,6 +67,10 @@ class Fits:
         i = range(len(self))[operator.index(position)]
         problem = self._sets.problem_of(i, with_source=True)
         likelihood = problem.binding.likelihood
+        if not self._sets.are_pooled:  # and so were read again
+            if not np.isclose((fit := problem.solve()).loglik, self.loglik[i], rtol=1e-12, atol=1e-9):
+                raise DataError("The data have changed since they were fitted. Fit them again.")
+            return fit
         if not self._is_lane[i] or likelihood.has_one_peak or (likelihood.summed and not likelihood.latent):
             return problem.solve()
         # A search of its own might end at another maximum than the lane's.

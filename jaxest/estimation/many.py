@@ -67,16 +67,7 @@ def fit_many(
     use_priors, options = uses_priors(estimator), Options(init, restarts, method, tol, max_iter, seed)
     grouping = group(data, by)
     weights = [beside(grouping, given, by is not None) for given in (counts, sampling_weights)]
-
-    def pose_rows(table: Table, rows: np.ndarray | None) -> Problem:
-        own = [
-            given if given is None or rows is None or is_name(given) else np.asarray(given)[rows] for given in weights
-        ]
-        some = table.columns or table.array
-        if rows is not None or source_of(some) is not None:  # a memory map is loaded, since lanes need their rows
-            some = rows_of(table, np.arange(table.n_rows) if rows is None else rows)
-        return pose(model, some, own[0], own[1], options, use_priors=use_priors)
-
+    pose_rows = partial(_pose_rows, model, weights, options, use_priors)
     with Progress(progress, "data sets") as bar:
         try:
             sets, notes = read_data_sets(grouping, partial(pose_rows, _without_groups(grouping)))
@@ -111,6 +102,18 @@ def fit_each(sets: DataSets, progress: Progress, keys: Sequence[Any], by: tuple[
         _is_lane=search.is_lane,
         **frozen(each),
     )
+
+
+def _pose_rows(
+    model: Estimable, weights: list[Any], options: Options, use_priors: bool, table: Table, rows: np.ndarray | None
+) -> Problem:
+    data = table.columns or table.array
+    if rows is None and source_of(data) is not None:  # a memory map is loaded, since lanes need their rows
+        rows = np.arange(table.n_rows)
+    if rows is not None:
+        data = rows_of(table, rows)
+        weights = [given if given is None or is_name(given) else np.asarray(given)[rows] for given in weights]
+    return pose(model, data, weights[0], weights[1], options, use_priors=use_priors)
 
 
 def _without_groups(grouping: Grouping) -> Table:

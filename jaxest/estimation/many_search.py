@@ -16,7 +16,7 @@ from jaxest.estimation.data_sets import DataSets
 from jaxest.estimation.fit import Fit
 from jaxest.estimation.many_direct import Tops, climb, first_thetas
 from jaxest.estimation.messages import STATUS_MESSAGES
-from jaxest.estimation.parcels import LENGTHS, Found, Parcel, has_own_frames, parcels
+from jaxest.estimation.parcels import LENGTHS, Found, Frame, Parcel, has_own_frames, parcels
 from jaxest.estimation.settings import Settings
 from jaxest.latent.base import LABEL
 from jaxest.numerics.trees import put, take
@@ -48,6 +48,7 @@ class ManySearch:
         space.locate(self.init)  # a wrong start is the caller's fault, and no data set's
         self._pilot: dict[str, Any] | None = None
 
+    @np.errstate(all="ignore")  # one data set's overflow is reported by its status
     def run(self) -> "ManySearch":
         sizes = self.sets.sizes
         if (
@@ -85,33 +86,27 @@ class ManySearch:
 
     def _run_lanes(self, index: np.ndarray, alone: np.ndarray) -> np.ndarray:
         """Returns the data sets that came nowhere near a maximum."""
-        lost = [np.setdiff1d(index, np.flatnonzero(self.is_lane))]
+        is_lost = np.ones(len(self.sets), bool)
         for parcel, tops in _in_threads(self._search, parcels(self.sets, index, alone, self.init)):
             if self._may_have_others() and self.likelihood.is_opaque:
                 tops = self._cross_checked(parcel, tops)
             elif self._may_have_others():
-                tops = self._without_doubtful(parcel, tops)
+                # A climb that was not concave is redone from the data set's own start, and then as a whole fit.
+                tops = tops._replace(is_regular=tops.is_regular & tops.was_concave, is_lost=~tops.was_concave)
             if len(places := np.flatnonzero(tops.is_regular)):
                 put(self.found, parcel.index[places], parcel.found(places, *take(tops[:3], places)))
                 self.is_lane[parcel.index[places]] = True
-            lost.append(parcel.index[~tops.is_lost])
+            is_lost[parcel.index] = tops.is_lost
             self._report(int(self.is_lane.sum()))
-        return np.setdiff1d(lost[0], np.concatenate([np.zeros(0, int), *lost[1:]]))
+        return index[is_lost[index]]
 
     def _search(self, parcel: Parcel) -> tuple[Parcel, Tops]:
         settings = self.settings
         if self.likelihood.latent:
             if settings.inits:  # whose order is kept
-                frames = [
-                    f._replace(likelihood=replace(cast(Any, f.likelihood), exchangeable=False)) for f in parcel.frames
-                ]
-                parcel = replace(parcel, frames=frames)
+                parcel = replace(parcel, frames=[_unsorted(frame) for frame in parcel.frames])
             return parcel, many_latent.search(parcel, settings.restarts, bool(settings.inits), settings.seed)
         return parcel, climb(parcel, np.arange(len(parcel.index)), first_thetas(parcel, bool(self.init)))
-
-    def _without_doubtful(self, parcel: Parcel, tops: Tops) -> Tops:
-        """A climb that was not concave is redone from the data set's own start, and if that was it, as a whole fit."""
-        return tops._replace(is_regular=tops.is_regular & tops.was_concave, is_lost=~tops.was_concave)
 
     def _cross_checked(self, parcel: Parcel, tops: Tops) -> Tops:
         """A climb that was not concave stands only if one from another data set's whole fit ends with it."""
@@ -162,6 +157,10 @@ class ManySearch:
     def _report(self, done: int) -> None:
         if self.progress.is_due:
             self.progress.show(done, len(self.sets), "many fits")
+
+
+def _unsorted(frame: Frame) -> Frame:
+    return frame._replace(likelihood=replace(cast(Any, frame.likelihood), exchangeable=False))
 
 
 def _found(fit: Fit) -> Found:

@@ -13,7 +13,7 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.grouping import rows_of
 from jaxest.data.table import Table
 from jaxest.errors import DataError, FitWarning, ModelError, whole_number
-from jaxest.estimation.data_sets import DataSets, SeparateDataSets, has_rows_as_units
+from jaxest.estimation.data_sets import DataSets, SeparateDataSets
 from jaxest.estimation.fit import normal_quantile
 from jaxest.estimation.fits import Fits
 from jaxest.estimation.fitting import pose
@@ -130,7 +130,7 @@ class _Replicates:
 
     def block(self, problem: Problem, first: int, count: int) -> DataSets:
         binding, ends = problem.binding, self.n * np.arange(1, count + 1)
-        if not has_rows_as_units(binding.data):
+        if binding.likelihood.sequential:
             return SeparateDataSets(problem, ends, {}, pose_one=lambda i: self._pose_one(problem, first + i))
         columns = binding.reading.rows(Table(self._data(first, count)))[0]
         if isinstance(columns, dict):  # a mixture's labels may have come with the model, and not from a column
