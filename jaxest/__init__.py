@@ -9,7 +9,9 @@ from jaxest.bayes.posterior import Posterior
 from jaxest.errors import DataError, FitWarning, ModelError
 from jaxest.estimation.densities import log_likelihood, log_posterior
 from jaxest.estimation.fit import Fit
+from jaxest.estimation.fits import Fits
 from jaxest.estimation.fitting import fit_map, fit_mle
+from jaxest.estimation.many import fit_many
 from jaxest.estimation.simulation import simulate
 from jaxest.families.bernoulli import Bernoulli
 from jaxest.families.beta import Beta
@@ -56,6 +58,7 @@ from jaxest.uncertainty.likelihood_ratio import lr_test
 from jaxest.uncertainty.profile import profile_interval
 from jaxest.uncertainty.robust import robust_se
 from jaxest.uncertainty.selection import Selection, select
+from jaxest.uncertainty.study import study
 
 enable_x64()
 
@@ -75,6 +78,7 @@ __all__ = [
     "Exponential",
     "Fit",
     "FitWarning",
+    "Fits",
     "Gamma",
     "HalfCauchy",
     "HalfNormal",
@@ -109,6 +113,7 @@ __all__ = [
     "compare",
     "covariance",
     "delta",
+    "fit_many",
     "fit_map",
     "fit_mle",
     "fit_posterior",
@@ -125,4 +130,5 @@ __all__ = [
     "select",
     "simplex",
     "simulate",
+    "study",
 ]

@@ -33,7 +33,11 @@ def bind_family(family: "Family", table: Table, request: Request) -> Binding:
 def bind_as_component(family: "Family", table: Table, request: Request) -> tuple[Binding, dict[str, Parameter]]:
     """The slots are for a larger model to declare, so the likelihood has nothing fixed, and only a joint prior."""
     reading = FamilyReading(family, table, request.named)
-    data, family = reading.training_rows(table, request.counts), reading.reader.family
+    return component_on(reading, request, reading.training_rows(table, request.counts))
+
+
+def component_on(reading: FamilyReading, request: Request, data: Dataset) -> tuple[Binding, dict[str, Parameter]]:
+    family = reading.reader.family
     slots, regressors, center = _declare(reading, request, data, {})
     space = Space.of({slot: Parameter(p.constraint) for slot, p in slots.items()}, {}, request.use_priors)
     space = replace(space, joint_prior=family.joint_prior if request.use_priors else None)

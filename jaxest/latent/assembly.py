@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxest.data.dataset import Dataset
 from jaxest.data.table import Table
 from jaxest.errors import ModelError
-from jaxest.families.binding import bind_as_component
+from jaxest.families.binding import bind_as_component, component_on
 from jaxest.families.family import Family
 from jaxest.families.linear_normal import LinearNormal
+from jaxest.families.reading import FamilyReading
 from jaxest.latent.base import Latent
 from jaxest.latent.general import GeneralMixture, Part
 from jaxest.latent.incomplete import IncompleteMixtureLikelihood
@@ -47,6 +49,15 @@ def bind_component(model: Any, table: Table, request: Request, position: int | N
     binding = model.bind(table, request)
     plain = replace(binding.likelihood, space=replace(binding.likelihood.space, priors={}))
     return Component(replace(binding, likelihood=plain), model.params, {}, model.init, prefix, key)
+
+
+def on_rows(component: Component, request: Request, data: Dataset) -> Component:
+    """The same component, bound to other rows of the mixture."""
+    if not isinstance(reading := component.binding.reading, FamilyReading):
+        return component
+    own = data if component.key is None else Dataset(data.columns[component.key], data.counts)
+    binding, slots = component_on(reading, request, own)
+    return replace(component, binding=binding, slots=slots)
 
 
 def assemble(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from jaxest.data.table import Table
 from jaxest.errors import DataError, ModelError, whole_number
 from jaxest.families.family import Family
 from jaxest.families.regression import regress
-from jaxest.latent.assembly import Component, assemble, bind_component
+from jaxest.latent.assembly import Component, assemble, bind_component, on_rows
+from jaxest.latent.general import GATE
 from jaxest.latent.reading import Covariates, Labels, MixtureReading
 from jaxest.models.constraints import Simplex
 from jaxest.models.custom import Model
@@ -112,7 +114,19 @@ class Mixture(Estimable):
             gate = covariates = None
         reading = MixtureReading([(c.binding.reading, c.prefix, c.key) for c in components], gate, labels)
         data = reading.training_rows([c.binding.data for c in components], covariates, request.counts)
-        weights, fixed = self._weights(gate, covariates, request.use_priors)
+        return self._bind_rows(components, reading, replace(request, counts=None), data)
+
+    def _bind_again(self, old: list[Component], reading: MixtureReading, request: Request, data: Dataset) -> Binding:
+        """With coordinates that suit these rows, which may have another location and scale."""
+        seen = data.digest()
+        components = [on_rows(component, request, seen) for component in old]
+        return replace(self._bind_rows(components, reading, request, seen), data=data)
+
+    def _bind_rows(
+        self, components: list[Component], reading: MixtureReading, request: Request, data: Dataset
+    ) -> Binding:
+        gate, labels = reading.gate, reading.labels
+        weights, fixed = self._weights(gate, Dataset(data.columns.get(GATE)), request.use_priors)
         shared = () if self.is_unlike else self._tied(list(components[0].slots))
         # An offset adds to the log odds against the first component, and so singles that one out.
         is_told_apart = labels is not None or (gate is not None and self.weights.offset is not None)
@@ -129,7 +143,9 @@ class Mixture(Estimable):
         if request.fitting:
             self.check_enough_rows(likelihood, data)
         repeats = all(c.binding.discrete for c in components) and not (gate or labels)
-        return Binding(likelihood, data, reading, repeats, None if likelihood.summed else _Start(components))
+        rowless = [replace(c, binding=replace(c.binding, data=Dataset(None))) for c in components]
+        again = partial(self._bind_again, rowless, reading, request)
+        return Binding(likelihood, data, reading, repeats, None if likelihood.summed else _Start(components), again)
 
     def check_enough_rows(self, likelihood: Any, data: Dataset) -> None:
         has_free_slot = any(name != "weights" for name in likelihood.space.free)
