@@ -34,7 +34,7 @@ def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tup
     size = power_of_two(max(SMALLEST_SAMPLE, 64 * space.size, len(race.data) / 40))
     size = min(size, power_of_two(race.data.largest_sample / 1.5))
     is_own_em = race.likelihood.has_own_steps and settings.method in EM_METHODS
-    needs_all_rows = race.likelihood.summed or space.n_listed().any() or (is_own_em and settings.inits)
+    needs_all_rows = race.likelihood.summed or space.n_listed().any() or (is_own_em and settings.inits) or race.saved
     if settings.may_subsample and not needs_all_rows and len(race.data) > 4 * size:
         race.move_to(size, settings.final_tol, 1)
     inits = [{**declared, **init} for init in settings.inits or [{}]]

@@ -11,6 +11,7 @@ import numpy as np
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows
 from jaxest.estimation.linear_objective import LinearObjective
+from jaxest.estimation.minibatches import Minibatches
 from jaxest.estimation.numerical_em import NumericalEmObjective
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks, worst_rows
 from jaxest.estimation.own_em import OwnEmObjective
@@ -20,6 +21,9 @@ from jaxest.estimation.verdict import Verdict
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.trees import Params, put, take
 from jaxest.solvers.driver import Batch
+from jaxest.solvers.evaluate import value_at
+from jaxest.solvers.first_order import FirstOrder, Stochastic
+from jaxest.solvers.journal import remembered
 from jaxest.solvers.lane import Code, Lane, Solver
 from jaxest.solvers.progress import Progress
 
@@ -58,6 +62,10 @@ class Entry:
 
 class Race:
     def __init__(self, likelihood: Likelihood, data: Dataset, settings: Settings, progress: Progress) -> None:
+        self.minibatches: Minibatches | None = None
+        if settings.batch_size and settings.batch_size < len(data):
+            self.minibatches = Minibatches(partial(objective_of, likelihood), data, settings.batch_size, settings.seed)
+            settings = replace(settings, solver=Stochastic(cast(FirstOrder, settings.solver).optimiser))
         self.likelihood, self.data, self.settings, self.progress = likelihood, data, settings, progress
         self.rng = np.random.default_rng(settings.seed)
         # A cycle would keep the rows in memory until the next garbage collection.
@@ -66,6 +74,7 @@ class Race:
         self.sample = data
         self.certain = np.zeros(0, int)  # rows that every sample must include
         self.spike_test: Callable[[np.ndarray], bool] | None = None  # for a model that cannot name its own spikes
+        self.saved: list[tuple[np.ndarray, int, str]] = []  # a checkpoint's lanes, to replace the next starts
         self._sample_objective: Objective | None = None
         self.report()
 
@@ -79,6 +88,11 @@ class Race:
     @property
     def objective(self) -> Objective:
         return self._sample_objective or self.whole
+
+    @property
+    def tuning(self) -> Objective:
+        """What the solver takes its scales from."""
+        return self.minibatches.monitor if self.minibatches else self.objective
 
     @property
     def on_sample(self) -> bool:
@@ -113,9 +127,12 @@ class Race:
 
     def enter(self, thetas: np.ndarray, kinds: list[str], start: int | None = None, **options: Any) -> np.ndarray:
         """Add lanes: each a start of its own, unless all climb from the existing `start`."""
-        first = self.n_starts
+        first, thetas, kinds, done = self.n_starts, thetas.copy(), list(kinds), np.zeros(len(thetas), int)
+        for i in range(min(len(thetas), len(self.saved)) if start is None else 0):
+            thetas[i], done[i], kinds[i] = self.saved.pop(0)
+        lanes = self.settings.solver.init(self.tuning, thetas, **options)._replace(n_iter=done)
         self.entries += [Entry(first + i if start is None else start, kind) for i, kind in enumerate(kinds)]
-        return self.batch.add(self.settings.solver.init(self.objective, thetas, **options))
+        return self.batch.add(lanes)
 
     def climb(self, index: np.ndarray, tol: float, width: int, most: int | None = None) -> None:
         """Run lanes until they stop, or for about `most` more iterations. Those that had converged go on to `tol`."""
@@ -127,17 +144,21 @@ class Race:
             self.entries[i].rows = len(self.sample)
         cap = cap if most is None else min(cap, int(lanes.n_iter[index].max()) + most)
         until = first = int(lanes.n_iter[index].min())
+        run = partial(self.minibatches.run, self.batch) if self.minibatches else partial(self.batch.run, self.objective)
+        moving = index[lanes.code[index] <= Code.RUNNING]
         while len(index):
             done = lanes.n_iter.copy()
             before = np.where(lanes.code == Code.FRESH, -np.inf, self.values)
             until += max(LAP, (until - first) // 2) if self.settings.prunes else max(2 * LAP, until - first)
-            self.batch.run(self.objective, index, min(until, cap), -1.0 if self.settings.runs_out else tol, width)
+            run(index, min(until, cap), -1.0 if self.settings.runs_out else tol, width)
             self._retire_failures(index)
             index = index[(lanes.code[index] == Code.RUNNING) & (lanes.n_iter[index] < cap)]
             if len(index) and self.settings.prunes:
                 index = self._prune_slow(index, np.where(lanes.n_iter > done, before, -np.inf))
             if len(index):
-                put(lanes, index, self.settings.solver.retune(self.objective, take(lanes, index)))
+                put(lanes, index, self.settings.solver.retune(self.tuning, take(lanes, index)))
+        for i in moving if self.minibatches else ():  # a batch's value is too noisy to rank lanes by
+            lanes.value[i] = value_at(self.objective, lanes.theta[i])
 
     def move_to(self, size: int, tol: float, width: int, most: int | None = None, capacity: int = 0) -> None:
         """Go on with a sample of `size` rows, or with all of them, and climb there."""
@@ -161,6 +182,7 @@ class Race:
         """Go on with another solver. Every lane must climb again."""
         cap = self.settings.max_iter if self.settings.is_capped else MOST_ITERATIONS
         self.settings = replace(self.settings, method=method, solver=solver, max_iter=cap)
+        self.minibatches = None
         self.batch.switch(solver, self.objective)
         for entry in self.entries:
             entry.verdict = None
@@ -240,7 +262,8 @@ class Race:
 
     def insist_on_worst(self, model: Likelihood, params: Params, count: int) -> None:
         """From now on, every sample includes the `count` rows that this fit explains worst."""
-        self.certain = np.union1d(self.certain, worst_rows(model, params, self.whole.rows, count))
+        worst = remembered(lambda: worst_rows(model, params, self.whole.rows, count), "worst", params, count)
+        self.certain = np.union1d(self.certain, worst)
 
     def report(self) -> None:
         if self.progress.is_due:

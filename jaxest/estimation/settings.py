@@ -10,7 +10,7 @@ from jaxest.errors import ModelError, whole_number
 from jaxest.estimation.kinks import declared_solver
 from jaxest.models.likelihood import Likelihood
 from jaxest.solvers.em import AcceleratedEm, CheckedEm, PlainEm
-from jaxest.solvers.first_order import FirstOrder, lbfgs
+from jaxest.solvers.first_order import FirstOrder, Optimiser, lbfgs
 from jaxest.solvers.lane import Solver
 from jaxest.solvers.nelder_mead import NelderMead
 from jaxest.solvers.newton import POLISH, Newton
@@ -19,6 +19,7 @@ NEWTON_BY_DEFAULT = 256  # coordinates; beyond this, first-order steps are cheap
 LARGEST_HESSIAN = 3000  # coordinates
 MOST_ITERATIONS = 20_000
 MOST_RESTARTS = 10_000
+NOISY_STARTS = 32  # of a mixture on minibatches, whose starts never end close enough to be seen to agree
 EM_METHODS = ("em", "plain_em")
 METHOD_NAMES = {
     "newton": "damped Newton",
@@ -63,6 +64,7 @@ class Settings:
     is_capped: bool  # whether `max_iter` is the user's
     runs_out: bool  # `tol=0`: exactly `max_iter` iterations
     seed: int
+    batch_size: int | None = None
 
     @classmethod
     def of(
@@ -88,7 +90,10 @@ class Settings:
         name, solver = _choose_solver(method, likelihood)
         cap = 3000 if name == "newton" else MOST_ITERATIONS
         cap = cap if max_iter is None else whole_number(max_iter, "`max_iter`", 0)
-        restarts = restarts or len(inits) or None
+        batch_size = method.batch_size if isinstance(method, Optimiser) else None
+        if batch_size and likelihood.sequential:
+            raise ModelError("`batch_size` needs independent rows, but an HMM's are time steps. Leave it out.")
+        restarts = restarts or len(inits) or (NOISY_STARTS if batch_size and likelihood.latent else None)
         return cls(
             name,
             solver,
@@ -99,6 +104,7 @@ class Settings:
             max_iter is not None,
             tol == 0,
             whole_number(seed, "`seed`", 0),
+            batch_size,
         )
 
     @property
@@ -137,8 +143,8 @@ def default_tol(n_obs: float) -> float:
 
 def _choose_solver(method: Any, likelihood: Likelihood) -> tuple[str, Solver]:
     size = likelihood.space.size
-    if hasattr(method, "init") and hasattr(method, "update"):
-        return "optax", FirstOrder(method)
+    if optimiser := Optimiser.of(method):
+        return "optax", FirstOrder(optimiser.transform)
     names = ["auto", *SOLVERS]
     if not isinstance(method, str) or method not in names:
         raise ModelError(f"`method` must be one of {names} or an optax optimiser, but is {method!r}.")

@@ -4,6 +4,7 @@ The optimiser sees a loss per observation with curvature near 1 in every coordin
 rate means the same whatever the units and the number of rows.
 """
 
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,11 +12,51 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.errors import ModelError, whole_number
 from jaxest.numerics.precision import jit
+from jaxest.numerics.tracing import Traced, trace
 from jaxest.numerics.trees import Array, put, pytree, select, static, take, to_host
+from jaxest.solvers.journal import remembered
 from jaxest.solvers.lane import Code, Lane, SteppedSolver, all_finite, first_code, fresh_lanes
 
 PROBES = 8
+AVERAGED = 8  # the average of noisy steps leans on about the last one in this many
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """The user's `method`, when that is optax's, with their `batch_size`."""
+
+    transform: Any
+    batch_size: int | None = None
+
+    @classmethod
+    def of(cls, method: Any) -> "Optimiser | None":
+        if hasattr(method, "init") and hasattr(method, "update"):
+            return cls(method)
+        return method if isinstance(method, cls) else None
+
+    def traced(self) -> Traced:
+        """Which shows its rates and schedules."""
+        import optax
+
+        transform = optax.with_extra_args_support(self.transform)
+        return trace(
+            lambda x: transform.update(x, transform.init(x), x, value=x[0], grad=x, value_fn=jnp.sum), np.ones(2)
+        )
+
+
+def in_batches(method: Any, batch_size: Any) -> Any:
+    """`method`, carrying any `batch_size`, so that a refit by another method leaves both behind."""
+    if batch_size is None:
+        return method
+    size = whole_number(batch_size, "`batch_size`", 1)
+    if not Optimiser.of(method):
+        raise ModelError(
+            f"`batch_size` needs an optax optimiser, as in method=optax.adam(0.05), but `method` is {method!r}. The "
+            "other methods choose their own samples."
+        )
+    return Optimiser(method, size)
 
 
 class Memory(NamedTuple):
@@ -82,6 +123,17 @@ class FirstOrder(SteppedSolver):
         return lane._replace(theta=theta, value=best, gain=gain, code=code, memory=memory)
 
 
+@pytree
+class Stochastic(FirstOrder):
+    """The objective gives another for each step. No step can be told to be the best, so the lane keeps an average."""
+
+    def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
+        count = lane.n_iter + (lane.code != int(Code.FRESH))
+        latest = super().step(objective.at(count), lane._replace(code=np.int64(Code.FRESH)), -1.0)
+        theta = lane.theta + (latest.theta - lane.theta) * jnp.minimum(1.0, AVERAGED / (count + 1))
+        return latest._replace(theta=select(latest.code == int(Code.RUNNING), theta, lane.theta), gain=lane.gain)
+
+
 @cache
 def lbfgs() -> FirstOrder:
     import optax
@@ -91,13 +143,22 @@ def lbfgs() -> FirstOrder:
 
 def equilibrate(objective: Any, theta: np.ndarray) -> np.ndarray:
     """Scales that give the Hessian rows of length about 1, from products with random vectors (Ruiz's method)."""
+    return remembered(lambda: _equilibrate(objective, theta), "scales", theta)
+
+
+def information_times(objective: Any, theta: Array, vectors: Array) -> Array:
+    """Minus the Hessian times each of `vectors`."""
+    return remembered(lambda: _information_times(objective, theta, vectors), "products", theta, vectors)
+
+
+def _equilibrate(objective: Any, theta: np.ndarray) -> np.ndarray:
     rng = np.random.default_rng(0)
     scale = np.ones(len(theta))
     for _ in range(16):
         probes = rng.choice([-1.0, 1.0], (PROBES, len(theta)))
-        products = np.asarray(information_times(objective.for_lanes(PROBES), theta, probes / scale))
+        products = np.asarray(_information_times(objective.for_lanes(PROBES), theta, probes / scale))
         if not np.isfinite(products).all() and not objective.is_careful:
-            return equilibrate(objective.careful(), theta)
+            return _equilibrate(objective.careful(), theta)
         with np.errstate(all="ignore"):
             lengths = np.sqrt(np.mean((products / scale) ** 2, axis=0))
         lengths = np.where((lengths > 0) & np.isfinite(lengths), lengths, 1.0)
@@ -108,8 +169,7 @@ def equilibrate(objective: Any, theta: np.ndarray) -> np.ndarray:
 
 
 @jit
-def information_times(objective: Any, theta: Array, vectors: Array) -> Array:
-    """Minus the Hessian times each of `vectors`."""
+def _information_times(objective: Any, theta: Array, vectors: Array) -> Array:
     return -jax.vmap(lambda v: jax.jvp(objective.value_and_gradient, (theta,), (v,))[1][1])(vectors)
 
 
