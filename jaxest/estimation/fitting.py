@@ -10,6 +10,7 @@ import numpy as np
 from jaxest.data.source import source_of
 from jaxest.data.table import Table, is_name
 from jaxest.errors import FitWarning, ModelError
+from jaxest.estimation.checkpoint import Checkpoint
 from jaxest.estimation.fit import Fit
 from jaxest.estimation.observations import with_sampling_weights
 from jaxest.estimation.problem import Problem
@@ -17,6 +18,7 @@ from jaxest.estimation.settings import Options
 from jaxest.estimation.streaming import bind_source
 from jaxest.models.likelihood import Binding, Estimable, Request
 from jaxest.numerics.precision import require_x64
+from jaxest.solvers.first_order import in_batches
 
 
 def fit_mle(
@@ -32,6 +34,8 @@ def fit_mle(
     max_iter: int | None = None,
     seed: int = 0,
     progress: bool | str = "auto",
+    checkpoint: Any = None,
+    batch_size: int | None = None,
 ) -> Fit:
     """The maximum-likelihood estimate. Any priors in the model are ignored.
 
@@ -61,6 +65,10 @@ def fit_mle(
         Decides the starts and the subsamples.
     progress : bool or "auto"
         "auto" shows a bar on long work, on a terminal.
+    checkpoint : str or path, optional
+        A file that the search is saved to as it goes. If it exists, the same call goes on from it.
+    batch_size : int, optional
+        With an optax optimiser, the number of random rows in each step.
 
     Returns
     -------
@@ -72,8 +80,9 @@ def fit_mle(
     >>> print(round(jx.fit_mle(jx.Bernoulli(), [1, 0, 0, 0, 0, 1, 0, 0, 0, 0]).params["p"], 6))
     0.2
     """
-    options = Options(init, restarts, method, tol, max_iter, seed)
-    return _fit(pose(model, data, counts, sampling_weights, options, use_priors=False), progress)
+    options = Options(init, restarts, in_batches(method, batch_size), tol, max_iter, seed)
+    saved = None if checkpoint is None else Checkpoint(checkpoint)
+    return _fit(pose(model, data, counts, sampling_weights, options, use_priors=False), progress, saved)
 
 
 def fit_map(
@@ -89,6 +98,8 @@ def fit_map(
     max_iter: int | None = None,
     seed: int = 0,
     progress: bool | str = "auto",
+    checkpoint: Any = None,
+    batch_size: int | None = None,
 ) -> Fit:
     """The posterior's mode in the parameters as declared, with no Jacobian.
 
@@ -102,8 +113,9 @@ def fit_map(
     >>> print(round(jx.fit_map(coin, [1, 0, 0, 0, 0, 1, 0, 0, 0, 0]).params["p"] * 14, 6))
     4.0
     """
-    options = Options(init, restarts, method, tol, max_iter, seed)
-    return _fit(pose(model, data, counts, sampling_weights, options, use_priors=True), progress)
+    options = Options(init, restarts, in_batches(method, batch_size), tol, max_iter, seed)
+    saved = None if checkpoint is None else Checkpoint(checkpoint)
+    return _fit(pose(model, data, counts, sampling_weights, options, use_priors=True), progress, saved)
 
 
 def pose(
@@ -135,10 +147,10 @@ def _bind(
     return replace(binding, data=rows), sampling
 
 
-def _fit(problem: Problem, progress: bool | str) -> Fit:
+def _fit(problem: Problem, progress: bool | str, checkpoint: Checkpoint | None) -> Fit:
     if problem.binding.likelihood.space.size == 0:
         raise ModelError(f"{problem.model} has nothing to estimate. For its log-likelihood, use jx.log_likelihood.")
-    fit = problem.solve(progress)
+    fit = problem.solve(progress, checkpoint)
     if fit.status not in ("ok", "boundary"):
         warnings.warn(f"{fit.status}: {fit.message}", FitWarning, stacklevel=3)
     return fit

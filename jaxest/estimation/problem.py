@@ -1,6 +1,7 @@
 """A model bound to its data with a fit's options, and the way from that to a `Fit`."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from jaxest.data.dataset import Dataset
 from jaxest.data.in_place import in_place_if_large
 from jaxest.data.table import Table
+from jaxest.estimation.checkpoint import Checkpoint
 from jaxest.estimation.direct_search import search_direct
 from jaxest.estimation.fit import Fit, frozen
 from jaxest.estimation.footprint import refuse_large_search
@@ -41,12 +43,12 @@ class Problem:
         """The same model on other rows of the same layout."""
         return Problem(self.model, self.binding.on(data), self.use_priors, self.options._replace(**options))
 
-    def solve(self, progress: bool | str = False) -> Fit:
+    def solve(self, progress: bool | str = False, checkpoint: Checkpoint | None = None) -> Fit:
         data = in_place_if_large(self.binding.data)
         with data.plain_errors():
-            return replace(self, binding=replace(self.binding, data=data))._search(progress)
+            return replace(self, binding=replace(self.binding, data=data))._search(progress, checkpoint)
 
-    def _search(self, progress: bool | str) -> Fit:
+    def _search(self, progress: bool | str, checkpoint: Checkpoint | None) -> Fit:
         binding, likelihood = self.binding, self.binding.likelihood
         settings = Settings.of(likelihood, binding.data.n_obs, *self.options)
         refuse_large_search(likelihood, settings, len(binding.data))
@@ -56,9 +58,9 @@ class Problem:
         guess = binding.start(rows.digest()) if binding.start else {}
         with Progress(progress) as bar:
             race = Race(likelihood, rows, settings, bar)
-            if likelihood.latent:
-                return self._assemble(race, *search_latent(race, guess))
-            return self._assemble(race, *search_direct(race, self.model.init, guess))
+            direct = partial(search_direct, declared=self.model.init, guess=guess)
+            search = partial(search_latent, guess=guess) if likelihood.latent else direct
+            return self._assemble(*(checkpoint.run(self, race, search) if checkpoint else (race, *search(race))))
 
     def _assemble(self, race: Race, lane: int, verdict: Verdict) -> Fit:
         binding = self.binding

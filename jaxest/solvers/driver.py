@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, concatenate, put, select, take, to_host
+from jaxest.solvers.journal import Run
 from jaxest.solvers.lane import Code, HostSolver, Lane, Solver, SteppedSolver
 
 LONGEST_ROUND = 64  # steps
@@ -96,7 +97,9 @@ class Batch:
     def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float) -> None:
         lanes = take(self.lanes, np.resize(block, objective.lanes))
         lanes.code[len(block) :] = Code.STALLED  # padding
-        steps, is_active = 2, True
+        run = Run(self, block, lanes, until, tol)  # which a checkpoint may have taken some or all of the way
+        self._rounds += [(block, objective.n_rows, Trace(*trace)) for trace in run.traces]
+        lanes, steps, is_active = run.lanes, 2, _is_active(run.lanes, until).any()
         while is_active:
             started = time.perf_counter()
             lanes, trace, done, is_active = _round(self.solver, objective, lanes, steps, until, float(tol))
@@ -105,6 +108,7 @@ class Batch:
                 self._rounds.append(
                     (block, objective.n_rows, to_host(take(jax.tree.map(np.asarray, trace), slice(done))))
                 )
+            run.write(lanes, [trace for _, _, trace in self._rounds[-1:]])
             steps = int(np.clip(ROUND_SECONDS * done / elapsed, 1, LONGEST_ROUND))
             self.on_round()
         put(self.lanes, block, take(jax.tree.map(np.asarray, lanes), slice(len(block))))

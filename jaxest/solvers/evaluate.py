@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array
+from jaxest.solvers.journal import remembered
 
 
 def values_at(objective: Any, thetas: np.ndarray) -> np.ndarray:
@@ -14,7 +15,7 @@ def values_at(objective: Any, thetas: np.ndarray) -> np.ndarray:
     objective = objective.for_lanes(min(len(thetas), 32))
     lanes = objective.lanes
     blocks = np.resize(thetas, (-(-len(thetas) // lanes), lanes, thetas.shape[1]))
-    return np.concatenate([objective.evaluate(_values, block) for block in blocks])[: len(thetas)]
+    return np.concatenate([_evaluate(objective, _values, block) for block in blocks])[: len(thetas)]
 
 
 def value_at(objective: Any, theta: np.ndarray) -> float:
@@ -33,11 +34,15 @@ def derivatives_at(objective: Any, theta: np.ndarray) -> tuple[float, np.ndarray
 
 def score_products_at(objective: Any, theta: np.ndarray) -> tuple[float, np.ndarray]:
     """Over the rows: the sum of the log-likelihood's magnitudes, and of its gradient's outer products."""
-    return objective.evaluate(_score_products, theta)
+    return _evaluate(objective, _score_products, theta)
+
+
+def _evaluate(objective: Any, function: Any, *args: Array) -> Any:
+    return remembered(lambda: objective.evaluate(function, *args), function.__name__, *args)
 
 
 def _with_care(function: Any, objective: Any, *args: Array) -> Any:
-    value, *rest = objective.evaluate(function, *args)
+    value, *rest = _evaluate(objective, function, *args)
     if np.isfinite(value) and not objective.is_careful and not all(np.isfinite(part).all() for part in rest):
         return _with_care(function, objective.careful(), *args)
     return float(value), *rest
