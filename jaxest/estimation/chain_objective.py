@@ -1,5 +1,6 @@
 """Objectives whose rows are tracks of time steps."""
 
+from functools import cached_property
 from itertools import combinations
 from typing import Any, cast
 
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.rows import Rows, each_row, total, unpadded, weighted_sum
-from jaxest.data.sequences import WEIGHT, Sequences, in_step_order
+from jaxest.data.sequences import POSITION, WEIGHT, Sequences, in_step_order
 from jaxest.errors import DataError, name_rows
 from jaxest.estimation.numerical_em import NumericalEmObjective
 from jaxest.estimation.objective import Objective, SummedObjective
@@ -22,10 +23,15 @@ COLUMNS = 16  # of scores, taken at once
 
 
 class _OnTracks(Objective):
+    @cached_property
+    def n_rows(self) -> int:  # type: ignore[override]
+        """The steps."""
+        return int(np.asarray(self.rows.columns[POSITION]).max()) + 1
+
     @property
     def hessian_cost(self) -> float:
-        model, steps = cast(Any, self.likelihood), self.n_rows * self.rows.columns[WEIGHT].shape[1]
-        return steps * self.space.size * (PASS_COST * model.k**2 + model.mixture.width()) + self.space.size**3
+        model = cast(Any, self.likelihood)
+        return self.n_rows * self.space.size * (PASS_COST * model.k**2 + model.mixture.width()) + self.space.size**3
 
     def score_products(self, theta: Array) -> tuple[Array, Array]:
         """Given the past, the steps' scores are uncorrelated, as those of independent rows are."""
@@ -80,15 +86,15 @@ def sequence_codes(rows: Observations, clusters: np.ndarray | None = None) -> np
 
 
 def sequence_scores(
-    model: Any, theta: np.ndarray, along: np.ndarray, rows: Observations, clusters: np.ndarray | None
+    model: Any, theta: np.ndarray, along: np.ndarray, rows: Observations, cluster: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weighted scores of the clusters, else the sequences, else a lone one's steps; and how often each occurs."""
     from scipy import sparse
 
     data, codes = model.arranged(rows.data), sequence_codes(rows)
-    units = clusters if clusters is not None else codes if codes.any() else np.arange(len(data))
+    units = rows.cluster_codes(cluster) if cluster is not None else codes if codes.any() else np.arange(len(data))
     counts = np.ones(units.max() + 1)
-    if clusters is None:
+    if cluster is None:
         counts[units] = rows.counts
     sums = sparse.csr_array((data.weights / counts[units], (units, np.arange(len(data)))))
     blocks = np.pad(along, [(0, 0), (0, -along.shape[1] % COLUMNS)]).reshape(len(along), -1, COLUMNS).swapaxes(0, 1)

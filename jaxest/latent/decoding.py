@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxest.data.rows import Rows, each_row, to_rows, unpadded
 from jaxest.data.sequences import GOES_ON, SEQUENCE, TIME, Sequences
-from jaxest.errors import ModelError
+from jaxest.errors import DataError, ModelError, name_rows
 from jaxest.latent.arithmetic import LOGS
 from jaxest.latent.chain import is_regressed, log_probabilities
 from jaxest.latent.hidden import HiddenMarkov
@@ -60,7 +60,10 @@ def state_probabilities(model: HiddenMarkov, public: Params, rows: Rows, kind: s
 
 
 def likeliest_path(model: HiddenMarkov, public: Params, rows: Rows) -> np.ndarray:
-    return state_probabilities(replace(model, is_hard=True), public, rows).argmax(axis=1)
+    states = state_probabilities(replace(model, is_hard=True), public, rows)
+    if (is_undefined := np.isnan(states[:, 0])).any():
+        raise DataError(f"No path explains {name_rows(is_undefined)}: the fit gives such a sequence probability 0.")
+    return states.argmax(axis=1)
 
 
 def predictions(model: HiddenMarkov, public: Params, rows: Rows, means: np.ndarray) -> np.ndarray:

@@ -96,7 +96,14 @@ class HMM(Estimable):
         return {name: value for name, value in self._chain.items() if isinstance(value, Linear)}
 
     def read(self, data: Any) -> Table:
-        return as_steps(Table(data), self._has_vectors)
+        table = as_steps(Table(data), self._has_vectors)
+        shape = getattr(table.array, "shape", ())
+        if shape[1:] > (1,) and isinstance(self.emission, Family) and not self._has_vectors:
+            raise DataError(
+                f"{self.emission} describes one column, but the data have shape {shape}. If each row is a sequence, "
+                "pass list(data); for a vector at each step, use MultivariateNormal or Independent."
+            )
+        return table
 
     def bind(self, table: Table, request: Request) -> Binding:
         if self.sequence is not None and table.columns is None:
@@ -205,7 +212,7 @@ class HMM(Estimable):
 
 
 class _Emissions(Mixture):
-    whole, part = "an HMM", "emission"
+    role, part = "An HMM's emission", "state"
 
     def check_enough_rows(self, likelihood: Any, data: Dataset) -> None:
         """States that emit alike may still differ in how they move, unless they can close in on single values."""

@@ -50,7 +50,7 @@ class Mixture(Estimable):
     [0.75, 0.25]
     """
 
-    whole, part = "a mixture", "component"  # in messages
+    role, part = "A mixture's component", "component"  # in messages
     may_be_summed = True  # unless it is part of a model whose M step is numerical
 
     def __init__(
@@ -60,13 +60,12 @@ class Mixture(Estimable):
         self.component, self.kinds = component, list(component) if self.is_unlike else [component]
         if not self.kinds or not all(isinstance(kind, Family | Model) for kind in self.kinds):
             raise ModelError(
-                f"The {self.part} of {self.whole} must be a family or a jx.Model, as in jx.Normal(), or a list of "
-                f"them; got {component!r}."
+                f"{self.role} must be a family or a jx.Model, as in jx.Normal(), or a list of them; got {component!r}."
             )
         self.shared = [shared] if isinstance(shared, str) else list(shared or ())
         if self.is_unlike and (k not in (None, len(self.kinds)) or self.shared):
             raise ModelError("A list of components takes neither `k` nor `shared`: each has slots of its own.")
-        self.k = len(self.kinds) if self.is_unlike else whole_number(k, "The number of components", 1)
+        self.k = len(self.kinds) if self.is_unlike else whole_number(k, f"The number of {self.part}s", 1)
         if isinstance(component, Model) or (self.shared and component.slots):
             self._tied(list(component.params if isinstance(component, Model) else component.slots))
         self.weights, self.labels = weights, labels

@@ -34,6 +34,7 @@ def _walk(model: Any, public: Params, key: Array, rows: Rows) -> Array:
         initial, moves = (log_probabilities(model.space, name, params, steps) for name in CHAIN)
         sums = jnp.exp(jnp.where(opens, initial.reshape(k, -1), moves.reshape(k, k, -1))).cumsum(axis=1)
         chances = jax.vmap(lambda i: jax.random.uniform(jax.random.fold_in(key, i)))(numbers)
-        return jnp.sum(sums[:, :-1] <= chances * sums[:, -1:], axis=1, dtype=np.int16).T
+        return jnp.sum(sums[:, :-1] <= chances * sums[:, -1:], axis=1, dtype=np.int32).T
 
-    return jax.lax.scan(lambda state, to: (to[state],) * 2, np.int16(0), each_row(destinations, rows, k * k))[1]
+    # With a narrower type, jaxlib 0.10 narrows the step number too.
+    return jax.lax.scan(lambda state, to: (to[state],) * 2, np.int32(0), each_row(destinations, rows, k * k))[1]
