@@ -63,6 +63,10 @@ class Sequences(Dataset):
         rows = self._placed(self._positions(length, capacity)) if capacity else self._rows
         return rows._replace(used=None) if differentiable else rows
 
+    def spread_over(self, n: int) -> Any:
+        """The columns of one sequence of `n` steps: these, one sequence after another, and then again."""
+        return take(self.columns, np.resize(self.order, n)) | {SEQUENCE: np.zeros(n, int), TIME: np.arange(n)}
+
     def is_cut_for(self, size: int) -> bool:
         """Whether a sample of this size would hold too few whole sequences."""
         return self.lengths.max() > size // FEWEST_WHOLE

@@ -28,6 +28,7 @@ MOST_PASSES = 20
 LARGEST_LOG_ERROR = 1e3  # a log or logit with a larger standard error is at an edge or on a ridge
 LARGEST_RELATIVE_ERROR = 100  # any other coordinate with a larger one may be running away
 BLOWN_UP = 25.0  # a log coordinate this far out, at a stall, has run away
+SEPARATED = 12.0  # a coefficient of log odds, on a standardised covariate
 CLEAR_FALL = 1e-2  # a runaway's probe may fall by less, its direction being only approximate
 RUNGS = 2.0 ** np.arange(8)
 NEAR_THE_MIDDLE = np.array([0, 2, 4, 7, 10, 14, 19, 25.0])
@@ -279,6 +280,9 @@ class _Examination:
         theta, value = self.last_allowed or (lane.theta, lane.value)
         if reason != "cap" and (pole := pole_at(self.objective, theta, value)):
             return replace(pole, steps=self.steps)
+        # Separated odds of what is latent leave only rounding in their curvature, on which the examination stalls.
+        is_separated = self.objective.likelihood.hidden_odds() & (np.abs(theta) > SEPARATED)
+        self.runaways = self.runaways or list(1e6 * np.eye(len(theta))[is_separated])
         blown_up = outwards(theta, self.logarithmic) * ~self.held
         if reason == "cap" or not np.isfinite(value) or not (blown_up.any() or self.runaways):
             return Verdict("not_converged", theta, value, lane.gain, reason, steps=self.steps)

@@ -24,7 +24,7 @@ COLUMNS = 16  # of scores, taken at once
 
 class _OnTracks(Objective):
     @cached_property
-    def n_rows(self) -> int:  # type: ignore[override]
+    def n_rows(self) -> int:
         """The steps."""
         return int(np.asarray(self.rows.columns[POSITION]).max()) + 1
 

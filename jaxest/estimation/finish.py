@@ -61,9 +61,11 @@ def _all_others_collapsed(race: Race, lane: int) -> bool:
     """Then a lane that is stuck, on the saddle where components coincide, is not the story to tell."""
     if unanswered_coordinates(race.likelihood, race.lanes.theta[lane], race.objective.rows).any():
         return False  # its ridge is an item that a class skips
-    stuck = race.agreeing(lane)
+    stuck, model = race.agreeing(lane), race.model_of(lane)
     others = [entry.retired for i, entry in enumerate(race.entries) if i not in stuck]
-    return not race.settings.is_capped and bool(others) and set(others) == {"degenerate"}
+    if race.settings.is_capped or set(others) != {"degenerate"}:
+        return False
+    return not model.sequential or model.has_twins(race.params_of(lane), race.data)  # else the ridge is in the chain
 
 
 def _revive_best_pruned(race: Race, width: int) -> bool:

@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, Whole, each_row, n_rows, to_rows, unpadded
-from jaxest.data.sequences import SEQUENCE, TIME, Sequences
 from jaxest.data.table import Table
 from jaxest.errors import ModelError, whole_number
 from jaxest.estimation.forecasts import forecast, predict_steps
@@ -27,7 +26,7 @@ from jaxest.latent.decoding import Forecast, likeliest_path, state_probabilities
 from jaxest.latent.new_rows import for_filling_in, for_new_rows
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import jit, require_x64
-from jaxest.numerics.trees import Array, Params, take
+from jaxest.numerics.trees import Array, Params
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -222,12 +221,7 @@ class Fit:
         An HMM gives one sequence of `n` steps.
         """
         require_x64()
-        data, n = self._observations.data, whole_number(n, "`n`", 1)
-        if self._likelihood.sequential:
-            columns = take(data.columns, np.resize(Sequences(data.columns).order, n))
-            columns |= {SEQUENCE: np.zeros(n, int), TIME: np.arange(n)}
-        else:
-            columns = data.spread_over(n)
+        columns = self._likelihood.arranged(self._observations.data).spread_over(whole_number(n, "`n`", 1))
         key = jax.random.PRNGKey(whole_number(seed, "`seed`", 0))
         return self._reading.decode(draw_responses(self._likelihood, self.params, key, columns))
 

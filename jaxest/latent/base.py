@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.scipy.special import logsumexp
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, each_row, unpadded
+from jaxest.models.coefficients import Coefficients
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
@@ -24,6 +25,7 @@ class Latent(Likelihood):
     exchangeable: bool  # whether components are reported in sorted order
     is_hard: bool  # gives each row wholly to its likeliest component
     latent = True
+    membership_names: ClassVar[tuple[str, ...]] = ("weights",)  # the parameters that belong to no one component
 
     @abstractmethod
     def log_joint(self, params: Params, row: Any) -> Array:
@@ -65,6 +67,10 @@ class Latent(Likelihood):
     def components_prior(self, params: Params) -> Array:
         """The part of the log prior that the components hold, and the space does not."""
         return 0.0
+
+    def hidden_odds(self) -> np.ndarray:
+        regressed = [name for name, constraint, _ in self.space.blocks() if isinstance(constraint, Coefficients)]
+        return self.space.mask(set(regressed) & set(self.membership_names))
 
     def for_method(self, method: str) -> Self:
         return replace(self, is_hard=method == "hard_em")  # type: ignore[type-var]

@@ -6,6 +6,7 @@ A row of a chunk is a track of whole sequences. The mixture has weights of its o
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import Any, Self
 
 import jax
@@ -17,7 +18,7 @@ from jaxest.data.rows import Rows, total, weighted_sum
 from jaxest.data.sequences import EMITTED, GOES_ON, OPENS, SEEN, WEIGHT, Sequences, in_step_order
 from jaxest.errors import ModelError
 from jaxest.latent.arithmetic import LIKELIEST, LOGS, SCALED, Arithmetic
-from jaxest.latent.base import LABEL, Latent
+from jaxest.latent.base import LABEL, Latent, responsibilities
 from jaxest.latent.chain import CHAIN, coordinate_rows, log_probabilities, permuted_chain
 from jaxest.latent.paths import draw_states
 from jaxest.latent.recursions import Smoothed, Sweep, Terms
@@ -28,6 +29,7 @@ from jaxest.numerics.trees import Array, Params, power_of_two, pytree, static, t
 
 AT_ONCE = 2**20  # steps, times states, times starts or tangents
 USUAL_COPIES, FEWEST_STEPS = 32, 512
+TWINS = 0.02  # the most by which their shares of any observation differ
 USUAL_TRACK = 256  # steps; a longer one is taken in pieces
 
 
@@ -44,6 +46,7 @@ class HiddenMarkov(Latent):
     is_hard: bool = static(default=False)
     is_forward: bool = static(default=False)  # whether the emission is differentiated in forward mode
     sequential = True
+    membership_names = CHAIN
 
     @property
     def shared(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -200,6 +203,12 @@ class HiddenMarkov(Latent):
 
     def narrowest(self, public: Params, data: Dataset) -> int:
         return self.mixture.narrowest(*self._as_mixture(public, data))
+
+    def has_twins(self, public: Params, data: Dataset) -> bool:
+        """Whether two states emit all but alike."""
+        rows = self.arranged(data).emitted.glance().to_rows()
+        shares = responsibilities(self.mixture, self.emission_params(public), rows).T
+        return any(np.abs(a - b).max() < TWINS for a, b in combinations(shares, 2))
 
     def _as_mixture(self, public: Params, data: Dataset) -> tuple[Params, Dataset]:
         """With each state's share of the observations as its weight."""

@@ -15,11 +15,11 @@ from jaxest.data.table import Table, is_name, quoted
 from jaxest.errors import DataError, FitWarning, ModelError, name_rows, outside_the_package, shown
 from jaxest.families.dirichlet import Dirichlet
 from jaxest.families.family import Family
-from jaxest.families.regression import regress
 from jaxest.latent.chain import CHAIN, has_forbidden_moves, is_regressed, treats_states_alike
 from jaxest.latent.hidden import HiddenMarkov
 from jaxest.latent.hidden_summed import SummedHiddenMarkov
-from jaxest.latent.hmm_reading import ChainReading, needed_at, places
+from jaxest.latent.hmm_gates import Gate
+from jaxest.latent.hmm_reading import ChainReading, places
 from jaxest.latent.mixture import Mixture, columns_named
 from jaxest.latent.reading import Covariates
 from jaxest.models.constraints import Simplex
@@ -108,39 +108,20 @@ class HMM(Estimable):
     def bind(self, table: Table, request: Request) -> Binding:
         if self.sequence is not None and table.columns is None:
             table.column(self.sequence)  # which says what is wrong
-        steps: Params = places(table, self.sequence)
-        _check_counts(request.counts, steps)
-        gates = {name: Covariates(linear, table) for name, linear in self.regressed.items()}
+        steps, counts = places(table, self.sequence), request.counts
+        _check_counts(counts, steps)
+        gates = {name: Gate(name, linear, table) for name, linear in self.regressed.items()}
         named = [*request.named, *(name for gate in gates.values() for name in gate.variables)]
         named += [self.sequence] * (self.sequence in (table.columns or ()))
         gates = gates if self.k > 1 else {}
-        is_counted = np.ones(table.n_rows, bool) if request.counts is None else request.counts > 0
-        is_complete = self._has_covariates(table, gates, steps[TIME], is_counted)
-        counts = (
-            request.counts if is_complete.all() else is_complete * (1.0 if request.counts is None else request.counts)
-        )
-        emissions = self.emissions.bind(table, replace(request, counts=counts, named=named))
-
-        typical, glances = {}, {}
-        for name, gate in gates.items():
-            needed = needed_at(name, steps[TIME]) & is_counted & (~np.any([*gate.gaps(table).values()], axis=0))
-            if not needed.any():
-                raise DataError(f"No step has the covariates that `{name}` is regressed on.")
-            rows = gate.training_rows(table, needed * (1.0 if request.counts is None else request.counts))
-            weights = None if request.counts is None else request.counts[needed]
-            typical[name] = {key: np.average(values, 0, weights) for key, values in rows.columns.items()}
-            glances[name], steps[name] = rows.glance().columns["x loc"], _spread(rows.columns, needed, typical[name])
-        varying = [name for kind in self.emissions.kinds for name in columns_named(kind, table)]
-        keys = emissions.reading.named(take(emissions.data.columns, slice(1)))
-        responses = [name for key in keys if key is not None for name in (key if isinstance(key, tuple) else [key])]
-        reading = ChainReading(emissions.reading, self.sequence, self._has_vectors, gates, typical, responses, varying)
-        seen = np.ones(table.n_rows, bool) if emissions.data.kept is None else emissions.data.kept
-        # A step with no observation borrows one at weight 0, so that derivatives stay finite.
-        emitted = emissions.data.columns if seen.all() else take(emissions.data.columns, np.cumsum(seen) - 1)
-        data = Dataset(steps | {EMITTED: emitted, SEEN: seen}, request.counts).keep()
-        likelihood = self._likelihood(emissions.likelihood, self._space(gates, glances, request.use_priors))
+        usable = self._usable(table, gates, steps[TIME], counts)
+        emissions = self.emissions.bind(table, replace(request, counts=usable, named=named))
+        coefficients = {n: g.learn(table, steps[TIME], counts, self.k, request.use_priors) for n, g in gates.items()}
+        steps |= {n: gate.rows(table, steps[TIME], counts is None or counts > 0)[0] for n, gate in gates.items()}
+        likelihood = self._likelihood(emissions.likelihood, self._space(coefficients, request.use_priors))
         start = emissions.start and partial(_start, emissions.start)
-        return _on(Binding(likelihood, Dataset(None), reading, False, start), data)
+        rowless = Binding(likelihood, Dataset(None), self._reading(emissions, gates, table), False, start)
+        return _on(rowless, Dataset(steps | _emitted(emissions.data, table.n_rows), counts).keep())
 
     @property
     def _chain(self) -> dict[str, Any]:
@@ -150,38 +131,37 @@ class HMM(Estimable):
     def _has_vectors(self) -> bool:
         return any(isinstance(kind, Family) and kind.is_vector for kind in self.emissions.kinds)
 
-    def _has_covariates(
-        self, table: Table, gates: dict[str, Covariates], times: np.ndarray, is_counted: np.ndarray
-    ) -> np.ndarray:
-        """Which steps have all that they need. There is one warning of the others."""
+    def _usable(self, table: Table, gates: dict[str, Gate], times: np.ndarray, counts: np.ndarray | None) -> Any:
+        """The counts, with 0 where a step lacks a covariate. There is one warning of those."""
         linears = [v for kind in self.emissions.kinds if isinstance(kind, Family) for v in kind.regressed.values()]
-        gaps = [gap for linear in linears for gap in Covariates(linear, table).gaps(table).items()]
-        of_chain = [
-            (c, rows & needed_at(n, times)) for n, gate in gates.items() for c, rows in gate.gaps(table).items()
-        ]
-        lack = np.any([np.zeros_like(is_counted), *(rows for _, rows in gaps + of_chain)], axis=0) & is_counted
-        if count := int(lack.sum()):
-            names = quoted(dict.fromkeys(name for name, rows in gaps + of_chain if (rows & is_counted).any()))
-            moves = " The chain takes a missing covariate at its mean." * any(
-                (rows & lack).any() for _, rows in of_chain
-            )
-            warnings.warn(
-                f"{count:,} row{'s' * (count > 1)} with a missing value in {names}: the time step stays, and its "
-                f"observation is left out.{moves}",
-                FitWarning,
-                stacklevel=outside_the_package(),
-            )
-        return ~lack
+        of_emission = [gap for linear in linears for gap in Covariates(linear, table).gaps(table).items()]
+        of_chain = [gap for gate in gates.values() for gap in gate.gaps(table, times).items()]
+        weights = np.ones(table.n_rows) if counts is None else counts
+        if not (gaps := [(name, rows) for name, rows in of_emission + of_chain if weights @ rows]):
+            return counts
+        lack = np.any([rows for _, rows in gaps], axis=0) & (weights > 0)
+        moves = " The chain takes a missing covariate at its mean." * any(weights @ rows for _, rows in of_chain)
+        warnings.warn(
+            f"{lack.sum():,} row{'s' * int(lack.sum() > 1)} with a missing value in {quoted(dict(gaps))}: the time "
+            f"step stays, and its observation is left out.{moves}",
+            FitWarning,
+            stacklevel=outside_the_package(),
+        )
+        return weights * ~lack
 
-    def _space(self, gates: dict[str, Covariates], glances: Params, use_priors: bool) -> Space:
+    def _reading(self, emissions: Binding, gates: dict[str, Gate], table: Table) -> ChainReading:
+        keys = emissions.reading.named(take(emissions.data.columns, slice(1)))
+        responses = [name for key in keys if key is not None for name in (key if isinstance(key, tuple) else [key])]
+        varying = [name for kind in self.emissions.kinds for name in columns_named(kind, table)]
+        return ChainReading(emissions.reading, self.sequence, self._has_vectors, gates, responses, varying)
+
+    def _space(self, coefficients: dict[str, Parameter], use_priors: bool) -> Space:
         """The chain's."""
         parameters: dict[str, Parameter] = {}
         fixed: Params = {}
         for rank, (name, given) in enumerate(self._chain.items(), 1):
             simplex = Simplex((self.k,) * rank)
-            if name in gates:
-                has_intercept = gates[name].reading.designs["x loc"].has_intercept
-                own = regress(name, given, Simplex((self.k,)), "x loc", glances[name], has_intercept, use_priors)[0]
+            if own := coefficients.get(name):
                 parameters[name] = own if rank == 1 else replace(own, constraint=own.constraint.stacked(self.k))
             elif self.k == 1 or isinstance(given, np.ndarray):
                 partly = PartlyFixed.of(np.ones(simplex.shape) if self.k == 1 else given)
@@ -231,11 +211,11 @@ def _start(of_emissions: Any, data: Sequences) -> Params:
     return of_emissions(data.emitted)
 
 
-def _spread(columns: Params, needed: np.ndarray, typical: Params) -> Params:
-    spread = {key: np.broadcast_to(value, (len(needed), *value.shape)).copy() for key, value in typical.items()}
-    for key, values in columns.items():
-        spread[key][needed] = values
-    return spread
+def _emitted(data: Dataset, n: int) -> Params:
+    """A step with no observation borrows one, which is not counted, so that derivatives stay finite."""
+    if data.kept is None:
+        return {EMITTED: data.columns, SEEN: np.ones(n, bool)}
+    return {EMITTED: take(data.columns, np.cumsum(data.kept) - 1), SEEN: data.kept}
 
 
 def _check_counts(counts: np.ndarray | None, steps: Params) -> None:

@@ -5,19 +5,18 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxest.data.listed_sequences import JoinedTable, as_steps
 from jaxest.data.sequences import EMITTED, SEEN, SEQUENCE, TIME
 from jaxest.data.table import Table, any_in_row, cells_of
 from jaxest.errors import DataError, name_rows
-from jaxest.latent.reading import Covariates
+from jaxest.latent.hmm_gates import Gate
 from jaxest.models.likelihood import Reading
-from jaxest.numerics.trees import Array
+from jaxest.numerics.trees import Array, Params
 
 
-def places(table: Table, sequence: Hashable | None) -> dict[str, np.ndarray]:
+def places(table: Table, sequence: Hashable | None) -> Params:
     """Each row's sequence, numbered as they first appear, and its time there."""
     codes, n = np.zeros(table.n_rows, np.int32), table.n_rows
     if isinstance(table, JoinedTable):
@@ -30,18 +29,12 @@ def places(table: Table, sequence: Hashable | None) -> dict[str, np.ndarray]:
     return {SEQUENCE: codes, TIME: times}
 
 
-def needed_at(name: str, times: np.ndarray) -> np.ndarray:
-    """The steps whose covariates of `initial` or of `transition` are read."""
-    return (times == 0) == (name == "initial")
-
-
 @dataclass(frozen=True)
 class ChainReading(Reading):
     emission: Reading
     sequence: Hashable | None
     has_vectors: bool
-    gates: dict[str, Covariates]
-    typical: dict[str, Any]  # each gate's mean row, which stands in for one that is missing
+    gates: dict[str, Gate]
     responses: list[Hashable]  # the columns, if they have names
     varying: list[Hashable]  # the other columns that the emission reads
 
@@ -55,7 +48,7 @@ class ChainReading(Reading):
 
     @property
     def terms(self) -> dict[str, list[str]]:
-        return {name: gate.reading.terms["loc"] for name, gate in self.gates.items()} | self.emission.terms
+        return {name: gate.terms for name, gate in self.gates.items()} | self.emission.terms
 
     @property
     def axes(self) -> dict[str, list[list[Any] | None]]:
@@ -64,11 +57,12 @@ class ChainReading(Reading):
     def rows(self, table: Table) -> tuple[Any, None]:
         table = as_steps(table, self.has_vectors)
         emitted, present = self.emission.rows(table)
-        columns = places(table, self.sequence) | {name: gate.rows(table) for name, gate in self.gates.items()}
+        columns = places(table, self.sequence)
         seen = ~_lack_covariates(emitted, table.n_rows) & (True if present is None else present)
-        for name in self.gates:
-            seen &= ~(_lack_covariates(columns[name], table.n_rows) & needed_at(name, columns[TIME]))
-        return self.filled(columns) | {EMITTED: emitted, SEEN: seen}, None
+        for name, gate in self.gates.items():
+            columns[name], lack = gate.rows(table, columns[TIME])
+            seen &= ~lack
+        return columns | {EMITTED: emitted, SEEN: seen}, None
 
     def covariates(self, table: Table) -> Any:
         """If the table lacks the response's columns, nothing has been seen."""
@@ -80,18 +74,13 @@ class ChainReading(Reading):
 
     def future(self, table: Table) -> Any:
         """The covariates of steps that carry a sequence on."""
-        moves = {name: gate.rows(table) for name, gate in self.gates.items() if name == "transition"}
-        return self.filled(moves) | {EMITTED: self.emission.covariates(table) if self.varying else {}}
+        times = np.ones(table.n_rows)
+        moves = {name: gate.rows(table, times)[0] for name, gate in self.gates.items() if name == "transition"}
+        return moves | {EMITTED: self.emission.covariates(table) if self.varying else {}}
 
     def holds_several(self, table: Table) -> bool:
         """Whether it is in a form for several sequences, though there may be just one."""
         return isinstance(as_steps(table, self.has_vectors), JoinedTable) or self.sequence in (table.columns or ())
-
-    def filled(self, columns: Any) -> Any:
-        def fill(values: np.ndarray, typical: np.ndarray) -> np.ndarray:
-            return np.where(np.isnan(values), typical, values)
-
-        return columns | {n: jax.tree.map(fill, columns[n], self.typical[n]) for n in self.gates if n in columns}
 
     def named(self, columns: Any) -> dict[Hashable, np.ndarray]:
         named = self.emission.named(columns[EMITTED])

@@ -75,13 +75,13 @@ class Sweep:
 
     def _over_pieces(self, function: Callable[[Any, Smoothed], Any], chunk: Any) -> Any:
         blocks, turns, length, together = self._pieces(chunk)
+        count = len(jax.tree.leaves(chunk)[0]) * blocks // together
 
         def cut(column: Array) -> Array:
-            column = column.reshape(-1, together, turns, length, *(own := column.shape[2:]))
-            return jnp.moveaxis(column, 1, 3).reshape(-1, turns, length * together, *own)
+            column = column.reshape(count, together, turns, length, *(own := column.shape[2:]))
+            return jnp.moveaxis(column, 1, 3).reshape(count, turns, length * together, *own)
 
         groups = jax.tree.map(cut, chunk)
-        count = len(jax.tree.leaves(groups)[0])
         ends = self._joined(groups, blocks, together) if blocks > 1 else None
         return _map(lambda group: self._in_turn(function, group[0], group[1], together), (groups, ends), count)
 

@@ -62,6 +62,10 @@ class Likelihood(ABC):
         """The coordinates in which a row's log-density is known to have corners."""
         return np.zeros(self.space.size, bool)
 
+    def hidden_odds(self) -> np.ndarray:
+        """The coordinates that are coefficients of the log odds of something latent."""
+        return np.zeros(self.space.size, bool)
+
     @abstractmethod
     def log_density(self, params: Params, row: Any) -> Array:
         """One row's log-likelihood, with all constants."""

@@ -8,7 +8,6 @@ import numpy as np
 from jaxest.errors import ModelError
 from jaxest.estimation.fit import Fit
 from jaxest.estimation.problem import Problem
-from jaxest.latent.chain import CHAIN
 from jaxest.numerics.trees import Params
 
 NUDGES = (0.3, 0.1, 0.01)  # that part the copies of a component, in the coordinates of the data's own scale
@@ -65,7 +64,7 @@ def _split(large: Fit, small: Fit, params: Params, j: int, added: float = NEGLIG
     k, more = n_components(small), n_components(large) - n_components(small)
     source, split = np.r_[np.arange(k), np.full(more, j)], dict(large.params)
     is_copied = True
-    of_components = CHAIN if large._likelihood.sequential else ("weights",)
+    of_components = cast(Any, large._likelihood).membership_names
     for name in [name for name in large._likelihood.space.free if name not in of_components]:
         value, shape = np.asarray(params.get(name, split[name])), np.shape(split[name])
         is_copied &= name in params  # among unlike components, a new one has names of its own
