@@ -18,7 +18,7 @@ from jaxest.estimation.verdict import STATUSES, Verdict
 from jaxest.families.independent_answers import unanswered_coordinates
 from jaxest.numerics.trees import Array, take
 from jaxest.solvers.driver import Batch, Trace
-from jaxest.solvers.evaluate import value_at, values_at
+from jaxest.solvers.evaluate import values_at
 from jaxest.solvers.lane import HUGE, Code, Lane, rounding
 from jaxest.solvers.newton import POLISH, Newton
 
@@ -75,7 +75,7 @@ def _from_best_corner(
     for _ in range(len(corners := objective.likelihood.corners(theta))):
         if ((is_own := np.ptp(corners, axis=0) > 0) & held).any():
             return None
-        gains = np.array([value_at(objective, corner) for corner in corners]) - value_at(objective, theta)
+        gains = objective.likelihood.corner_gains(theta, objective.rows)
         if verdict and not gains.max() > tol:
             break
         if not np.ptp(gains) > tol or (budget == 0 and gains.max() > tol):

@@ -18,7 +18,7 @@ from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, pytree
 from jaxest.solvers.evaluate import value_at
 
-PASS_COST = 16  # of a tangent, for each step and each pair of states, in a matrix product's multiplications
+PASS_COST = 128  # of a tangent, for each step and each pair of states, in a matrix product's multiplications
 COLUMNS = 16  # of scores, taken at once
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxest.estimation.certify import certify
 from jaxest.estimation.certify_kinks import certify_kinks
+from jaxest.estimation.chain_sample import window_information
 from jaxest.estimation.large import finish_by_products, finish_if_regular, sample_information
 from jaxest.estimation.nearby import FINISHING_STEPS, climb_from
 from jaxest.estimation.objective import Objective
@@ -115,11 +116,11 @@ def _at_less_cost(race: Race, index: int, width: int) -> Verdict | None:
         if not settings.is_textbook:
             race.climb(np.array([index]), race.lanes.gain[index] * factor, width, FINISHING_STEPS)
 
-    if fits and race.likelihood.sequential:  # windows say nothing of how sequences begin
-        if objective.hessian_cost <= AFFORDABLE_FOR_MIXTURES:
-            return None
-    elif fits and race.likelihood.latent:
-        gain_from = sample_information(objective, race.data, theta, race.certain, race.rng)
+    if fits and race.likelihood.latent:
+        if race.likelihood.sequential:
+            gain_from = window_information(race, objective, index)
+        else:
+            gain_from = sample_information(objective, race.data, theta, race.certain, race.rng)
         for _ in range(3 if gain_from else 0):
             if gain_from and (gain := gain_from(race.lanes.memory.gradient[index])) <= settings.tol:
                 return Verdict("ok", race.lanes.theta[index].copy(), race.lanes.value[index], gain)

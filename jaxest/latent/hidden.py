@@ -126,6 +126,13 @@ class HiddenMarkov(Latent):
         states, is_own = np.eye(self.k)[self.space.constraints["initial"].scalars()], self.space.mask(["initial"])
         return np.array([np.where(is_own, self.space.guess({"initial": state}), theta) for state in states])
 
+    def corner_gains(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        # From an even start, the first state's probabilities are in proportion to the likelihood given each.
+        public = self.space.values_at(theta)
+        openings = np.asarray(_counts(self, public | {"initial": np.full(self.k, 1 / self.k)}, rows)[1])
+        each = np.array([self.space.values_at(corner)["initial"] for corner in self.corners(theta)])
+        return openings.sum() * np.log(each @ openings / (public["initial"] @ openings))
+
     def in_corner(self, public: Params) -> Params:
         if not self._starts_in_a_corner:
             return public
@@ -213,7 +220,7 @@ class HiddenMarkov(Latent):
     def _as_mixture(self, public: Params, data: Dataset) -> tuple[Params, Dataset]:
         """With each state's share of the observations as its weight."""
         sequences = self.arranged(data)
-        sizes = np.asarray(_sizes(self, public, sequences.to_rows()))
+        sizes = np.asarray(_counts(self, public, sequences.to_rows())[0])
         shares = sizes / sizes.sum() if np.isfinite(sizes).all() else np.full(self.k, 1 / self.k)
         return self.emission_params(public) | {"weights": shares}, sequences.emitted
 
@@ -263,10 +270,11 @@ def _by_fishers_identity(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @jit
-def _sizes(model: HiddenMarkov, public: Params, rows: Rows) -> Array:
+def _counts(model: HiddenMarkov, public: Params, rows: Rows) -> Array:
+    """For each state: its observations, and the sequences that open in it."""
     sweep = model.sweep(model.space.from_public(public))
 
-    def of_chunk(chunk: Any, weights: Array) -> Array:
-        return sweep.summed(lambda own, smoothed: smoothed.states @ (own[WEIGHT] * own[SEEN]), weighted(chunk, weights))
+    def of_piece(steps: Any, smoothed: Smoothed) -> Array:
+        return (jnp.stack([steps[SEEN], steps[OPENS]]) * steps[WEIGHT]) @ smoothed.states.T
 
-    return total(of_chunk, rows, model.width())
+    return total(lambda chunk, weights: sweep.summed(of_piece, weighted(chunk, weights)), rows, model.width())

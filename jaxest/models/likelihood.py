@@ -111,6 +111,10 @@ class Likelihood(ABC):
         """If some parameter's maximum is always at one of a few corners: `theta` with it at each."""
         return np.zeros((0, len(theta)))
 
+    def corner_gains(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """By how much the log-likelihood at each of the `corners` exceeds that at `theta`."""
+        return np.zeros(0)
+
     def in_corner(self, public: Params) -> Params:
         """With such a parameter moved the last hair's breadth to its corner."""
         return public
