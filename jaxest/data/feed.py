@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxest.data.rows import Feed
 from jaxest.errors import DataError
+from jaxest.numerics.precision import callback
 from jaxest.numerics.trees import Array, pytree
 
 Fetch = Callable[[int, int, Any], tuple[Any, np.ndarray]]  # (start, size, what the maker made) -> columns, weights
@@ -36,17 +37,17 @@ class HostFeed(Feed):
 
     def block(self, like: Any, start: Array, size: int) -> tuple[Any, Array]:
         shapes = jax.tree.map(lambda column: jax.ShapeDtypeStruct((size, *column.shape[1:]), column.dtype), like)
-        return jax.pure_callback(
-            partial(_fetch, size),
-            (shapes, jax.ShapeDtypeStruct((size,), np.float64)),
-            self.handle,
-            start,
-            self.maker and self.maker.make(start + jnp.arange(size)),
-            vmap_method="sequential",
+        made = self.maker and self.maker.make(start + jnp.arange(size))
+        return callback(
+            partial(_fetch, size), (shapes, jax.ShapeDtypeStruct((size,), np.float64)), self.handle, start, made
         )
 
+    @property
+    def fetch(self) -> Fetch:
+        return _FETCHES[_key(self.handle)]
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.of, (_FETCHES[_key(self.handle)], self.size, self.length, self.is_sequential, self.maker)
+        return HostFeed.of, (self.fetch, self.size, self.length, self.is_sequential, self.maker)
 
 
 def as_block(columns: Any, weights: np.ndarray | None, kept: np.ndarray | None, size: int) -> tuple[Any, np.ndarray]:

@@ -11,10 +11,11 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.feed import HostFeed, as_block, changed, checksum, specimen
+from jaxest.data.placement import Placement
 from jaxest.data.rows import Rows, block_size, bucket, cells_in_row
 from jaxest.numerics.trees import take
 
-MOST_COPIED = 2**29  # bytes
+MOST_COPIED = 2**29  # bytes, to devices that use the host's memory
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class InPlace(Dataset):
         if differentiable:  # those are for a function that the user keeps
             return super().to_rows(differentiable=True)
         feed = HostFeed.of(self._fetch, self._block_size, bucket(-(-len(self) // self._block_size) * self._block_size))
-        return Rows(self._specimen, None, np.int64(len(self)), feed=feed)
+        return Rows(self._specimen, None, np.int64(len(self)), feed=feed, place=feed.placement())
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -53,8 +54,14 @@ class InPlace(Dataset):
         return as_block(columns, counts, None, size)
 
 
+def most_copied() -> float:
+    """The bytes of rows that this process's devices may hold. An accelerator keeps most of its memory for work."""
+    place = Placement.current()
+    return place.count * place.memory / 3 or MOST_COPIED
+
+
 def in_place_if_large(data: Dataset) -> Dataset:
-    if type(data) is not Dataset or sum(column.nbytes for column in jax.tree.leaves(data.columns)) <= MOST_COPIED:
+    if type(data) is not Dataset or sum(column.nbytes for column in jax.tree.leaves(data.columns)) <= most_copied():
         return data
     return _of(data.columns, data.counts, data.kept)
 

@@ -16,6 +16,9 @@ class LeftOut:
         self.count += count
         self.columns = dict.fromkeys(covariates, False) | self.columns | dict.fromkeys(with_gaps, True)
 
+    def merge(self, other: "LeftOut") -> None:
+        self.add(other.count, other.columns, (name for name, has_gaps in other.columns.items() if has_gaps))
+
     @property
     def with_gaps(self) -> str:
         return quoted(name for name, has_gaps in self.columns.items() if has_gaps)

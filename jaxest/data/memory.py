@@ -1,10 +1,11 @@
-"""Refusing, before it starts, work that this machine's memory cannot hold."""
+"""Refusing, before it starts, work that this machine's memory or a device's cannot hold."""
 
 import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from jaxest.data.placement import Placement
 from jaxest.errors import ModelError
 
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -29,8 +30,15 @@ def gigabytes(numbers: float) -> str:
 
 
 def require_memory(numbers: float, subject: str, remedy: str, error: type[ValueError] = ModelError) -> None:
-    if 8 * numbers > machine_memory():
-        raise error(
-            f"{subject} would need about {gigabytes(numbers)} of memory, and this machine has "
-            f"{gigabytes(machine_memory() / 8)}. {remedy}"
-        )
+    _require(numbers, machine_memory(), "this machine", subject, remedy, error)
+
+
+def require_device_memory(numbers: float, subject: str, remedy: str) -> None:
+    """For what each device holds whole."""
+    _require(numbers, Placement.current().memory or machine_memory(), "the device", subject, remedy, ModelError)
+
+
+def _require(numbers: float, limit: float, holder: str, subject: str, remedy: str, error: type[ValueError]) -> None:
+    if 8 * numbers > limit:
+        needed, held = gigabytes(numbers), gigabytes(limit / 8)
+        raise error(f"{subject} would need about {needed} of memory, and {holder} has {held}. {remedy}")

@@ -29,7 +29,7 @@ class Weighing:
     @classmethod
     def of(cls, n_rows: int, **given: Any) -> "Weighing":
         for option, values in given.items():
-            if values is not None and not is_name(values):
+            if values is not None and not is_name(values) and not isinstance(values, Source):
                 given[option] = values = numeric(values, f"`{option}`")
                 if values.shape not in [(n_rows,), (n_rows, 1)]:
                     raise DataError(
@@ -39,7 +39,7 @@ class Weighing:
 
     def at(self, index: Any) -> dict[str, Any]:
         """The same options, for some of the rows."""
-        return {option: v[index] if isinstance(v, np.ndarray) else v for option, v in self.given.items()}
+        return {option: v if v is None or is_name(v) else v[index] for option, v in self.given.items()}
 
 
 class Piece(NamedTuple):
@@ -61,6 +61,11 @@ class Pieces:
 
     def __iter__(self) -> Iterator[Piece]:
         return (self.again(start) for start, _ in self.source.spans(self.size))
+
+    @property
+    def own(self) -> "Pieces":
+        """Those that this process holds."""
+        return self
 
     def prepare(self, raw: Any, index: Any, left_out: LeftOut | None = None) -> Piece:
         """`raw` is the source's rows at `index`."""
@@ -92,6 +97,15 @@ class Pieces:
     def check_stamp(self) -> None:
         if self.source.stamp() != self.first_stamp:
             raise changed()
+
+    def check_rows(self) -> None:
+        self.check_stamp()
+        if not self.source.is_sealed:
+            for _ in self:  # each is checked as it is read
+                pass
+
+    def raise_deferred(self) -> None:
+        """Any error in reading that could not be raised when it happened."""
 
     def _read(self, start: int, made: Any, left_out: LeftOut | None) -> Piece:
         stop = min(start + self.size, len(self.source))

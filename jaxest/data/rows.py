@@ -6,23 +6,29 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.memory import gigabytes
+from jaxest.data.placement import AXIS, ONE_CPU, SHARED, SPLIT, Placement
 from jaxest.errors import DataError
+from jaxest.numerics.narrowing import in_float32
 from jaxest.numerics.trees import Array, power_of_two, pytree, static, take, to_host
 
 LARGEST_CHUNK = 4096
 SMALLEST_CHUNK = 64
 # Numbers that the work on one chunk may hold. Work too light to gain from threads stays in one core's cache.
 SCRATCH, LIGHT_SCRATCH = 2**20, 2**14
+# On an accelerator a chunk must fill the device, and may take this share of its memory several times over.
+LARGEST_ACCELERATED, SCRATCH_SHARE = 2**18, 1 / 64
 # The stretches that threads take do not depend on the number of cores, so neither does the rounding.
 WORTH_THREADS, STRETCH, MOST_STRETCHES = 2**17, 2**19, 16
 BLOCK_CELLS, LARGEST_BLOCK = 2**20, 2**17  # of rows that are not on the device, brought there at once
+
+T = TypeVar("T")
 
 
 @pytree
@@ -40,6 +46,32 @@ class Feed:
     def sized(self, size: int, length: int) -> "Feed":
         return replace(self, size=size, length=length)
 
+    def blocks(self, rows: "Rows") -> Iterator[tuple[int, "Rows"]]:
+        """On the host: each block, and where it starts."""
+        n = int(cast(int, rows.used))
+        for start in range(0, n, self.size):
+            columns, weights = _block(rows, np.int64(start))
+            yield start, Rows(columns, weights, np.int64(min(self.size, n - start)))
+
+    def by_process(self, function: Callable[[Iterator[tuple[int, "Rows"]]], T], rows: "Rows") -> list[T]:
+        """On the host: `function` of the blocks that each process holds."""
+        return [function(self.blocks(rows))]
+
+    def placement(self) -> Placement:
+        """Rows that must be read in order cannot be read by several devices."""
+        return Placement.for_rows().alone if self.is_sequential else Placement.for_rows()
+
+    def on_each_device(self, function: Callable[["Rows"], Any], rows: "Rows") -> Any:
+        """`function` of each device's own stretch of the blocks. Its result must be the same on all."""
+
+        def of_own(rows: Rows) -> Any:
+            n, number = cast(Array, rows.used), jax.lax.axis_index(AXIS)
+            n_blocks = (n + self.size - 1) // self.size
+            start, end = (n_blocks * i // rows.place.count * self.size for i in (number, number + 1))
+            return function(rows._replace(skipped=start, used=jnp.minimum(end, n), place=rows.place.alone))
+
+        return rows.place.on_each(of_own, SHARED, SHARED)(rows)
+
 
 class Rows(NamedTuple):
     """A pytree of columns, padded with a real row at weight 0 so that derivatives stay finite.
@@ -49,6 +81,8 @@ class Rows(NamedTuple):
     reverse-mode differentiation can pass through.
 
     With a `feed` there are no weights, and `columns` is one row that shows their form and which cells have gaps.
+
+    On several devices, each holds an equal stretch of the arrays.
     """
 
     columns: Any
@@ -56,24 +90,37 @@ class Rows(NamedTuple):
     used: Array | None
     skipped: Array | None = None  # rows at the start that are not visited
     feed: Feed | None = None
+    place: Placement = ONE_CPU
 
 
 def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = False, capacity: int = 0) -> Rows:
-    n = n_rows(columns)
+    n, where = n_rows(columns), Placement.for_rows()
     filled = min(power_of_two(max(n, SMALLEST_CHUNK, capacity)), -(-n // LARGEST_CHUNK) * LARGEST_CHUNK)
     length = filled if differentiable else bucket(max(filled, capacity))
+    if where.count > 1:
+        length = _even_length(max(n, capacity, SMALLEST_CHUNK), where.count)
+    if where != ONE_CPU:  # its chunks may reach further
+        filled = length
 
     def place(values: np.ndarray, padding: Any) -> jax.Array:
         # Widening a small array saves compiling once for each dtype; a large one is widened by chunk.
         is_small = length * values[:1].size <= SCRATCH and values.dtype.kind == "f"
         buffer = _aligned_zeros((length, *values.shape[1:]), np.dtype(float) if is_small else values.dtype)
         buffer[:n], buffer[n:filled] = values, padding
-        return jax.device_put(buffer)
+        return where.put(buffer)
 
     if weights is None:
         weights = np.ones(n, np.float16)
     placed = jax.tree.map(lambda values: place(values, values[0]), columns)
-    return Rows(placed, place(weights, 0), None if differentiable else np.int64(n))
+    return Rows(placed, place(weights, 0), None if differentiable else np.int64(n), place=where)
+
+
+def place_padded(columns: Any, weights: Array, used: int) -> Rows:
+    """For a few large rows, whose number is a bucket already and whose padding has weight 0."""
+    where = Placement.for_rows()
+    if (length := _even_length(n := len(weights), where.count)) > n:
+        columns, weights = take(columns, np.arange(length) % n), np.pad(weights, (0, length - n))
+    return Rows(where.put(columns), where.put(weights), np.int64(used), place=where)
 
 
 def stacked_rows(columns: Any, weights: np.ndarray | None, like: Rows) -> Rows:
@@ -94,6 +141,10 @@ def total(summand: Callable[[Any, Array], Any], rows: Rows, width: int, *, light
     of a chunk, so memory does not grow with lanes times rows. Differentiate inside the summand.
     `light` work is one start's, with no derivatives.
     """
+    if rows.place.count > 1:
+        return _on_each_device(lambda own: jax.lax.psum(total(summand, own, width, light=light), AXIS), rows, SHARED)
+    if rows.place.is_narrow:  # each chunk's sum is added to the others in float64
+        summand = partial(in_float32, summand)
     return _over_chunks(
         summand, rows, _chunk_size(rows, width, light), jnp.zeros_like, lambda sums, part, _: sums + part
     )
@@ -105,7 +156,7 @@ def in_threads(function: Callable[[Rows], Any], rows: Rows) -> Any:
     XLA runs a loop over chunks mostly on one core, so stretches of the rows go to threads of their own.
     """
     n = int(cast(int, rows.used))
-    if n < WORTH_THREADS or (rows.feed and rows.feed.is_sequential):
+    if n < WORTH_THREADS or rows.place.devices or rows.place.memory or (rows.feed and rows.feed.is_sequential):
         return to_host(function(rows))
 
     def of_stretch(start: int, end: int) -> Any:
@@ -125,6 +176,8 @@ def each_row(function: Callable[[Any], Any], rows: Rows, width: int, *, light: b
     """`function(chunk)`, which gives a value per row, for all rows. `unpadded` brings it to the host."""
     if not (length := rows.feed.length if rows.feed else len(rows.weights)):
         raise needs_every_row(None)
+    if rows.place.count > 1 and not rows.feed:
+        return _on_each_device(lambda own: each_row(function, own, width, light=light), rows, SPLIT)
 
     def blank(part: Any) -> Array:
         return jnp.zeros((length, *part.shape[1:]), part.dtype)
@@ -139,13 +192,7 @@ def unpadded(values: Any, rows: Rows) -> Any:
 
 def in_blocks(rows: Rows) -> Iterator[tuple[int, Rows]]:
     """On the host: parts small enough for `each_row`, and where each starts."""
-    if rows.feed is None:
-        yield 0, rows
-        return
-    n, size = int(cast(int, rows.used)), rows.feed.size
-    for start in range(0, n, size):
-        columns, weights = _block(rows, np.int64(start))
-        yield start, Rows(columns, weights, np.int64(min(size, n - start)))
+    return rows.feed.blocks(rows) if rows.feed else iter([(0, rows)])
 
 
 def is_real(block: Rows) -> np.ndarray:
@@ -169,6 +216,18 @@ def needs_every_row(n: int | None) -> DataError:
 def _block(rows: Rows, start: Array) -> tuple[Any, Array]:
     feed = cast(Feed, rows.feed)
     return feed.block(rows.columns, start, feed.size)
+
+
+def _on_each_device(function: Callable[[Rows], Any], rows: Rows, out_specs: Any) -> Any:
+    if rows.feed:
+        return rows.feed.on_each_device(function, rows)
+
+    def of_own(arrays: tuple[Any, Array], used: Array | None) -> Any:
+        share = len(arrays[1])
+        used = None if used is None else jnp.clip(used - share * jax.lax.axis_index(AXIS).astype(int), 0, share)
+        return function(Rows(*arrays, used, place=rows.place.alone))
+
+    return rows.place.on_each(of_own, (SPLIT, SHARED), out_specs)(rows[:2], rows.used)
 
 
 def _over_chunks(
@@ -268,11 +327,33 @@ def block_size(width: int) -> int:
 
 def _chunk_size(rows: Rows, width: int, light: bool) -> int:
     length = rows.feed.size if rows.feed else len(rows.weights)
+    dividing = length & -length
+    if rows.place.memory:
+        fitting = power_of_two(max(_scratch(rows.place) / width, SMALLEST_CHUNK))
+        return min(fitting, LARGEST_ACCELERATED, max(length // 4, 4 * LARGEST_CHUNK), dividing)
     fitting = power_of_two(max(SCRATCH // width, SMALLEST_CHUNK))
     if light:
         fitting = min(fitting, power_of_two(max(LIGHT_SCRATCH // width, 256)))
     # A small bucket is cut in four, so that at most a quarter of it is wasted on padding.
-    return min(fitting, LARGEST_CHUNK, max(length // 4, 128), length)
+    return min(fitting, LARGEST_CHUNK, power_of_two(max(length // 4, 128)), dividing)
+
+
+def most_lanes(place: Placement, width: Callable[[int], int], wanted: int) -> int:
+    """As many of those wanted as leave an accelerator room for a chunk. `width` is a function of their number."""
+    while wanted > 1 and place.memory and width(wanted) * LARGEST_CHUNK > _scratch(place):
+        wanted //= 2
+    return wanted
+
+
+def _scratch(place: Placement) -> float:
+    return SCRATCH_SHARE * place.memory / 8
+
+
+def _even_length(n: int, count: int) -> int:
+    """Of arrays that `count` devices share. Fine buckets keep the last from getting little but padding."""
+    share = -(-n // count)
+    step = power_of_two(share) // (8 if share > LARGEST_CHUNK // 4 else 1)
+    return count * -(-share // step) * step
 
 
 def bucket(length: int) -> int:

@@ -6,7 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from jaxest.errors import DataError, ModelError
 MOST_LOADED = 2**23  # cells; a source no larger is simply read into memory
 MOST_LOADED_IF_NEEDED = 2**27  # for a model that must see all the rows at once
 TAKEN_AT_ONCE = 64  # scattered rows, each of which maps the pages around it
+
+T = TypeVar("T")
 
 
 class NotRowwise(ModelError):
@@ -78,6 +80,14 @@ class Source(ABC):
     def spans(self, size: int = 0) -> Iterator[tuple[int, int]]:
         size = size or block_size(self.width)
         return ((start, min(start + size, len(self))) for start in range(0, len(self), size))
+
+    def own_spans(self, size: int = 0) -> Iterator[tuple[int, int]]:
+        """Those that this process holds."""
+        return self.spans(size)
+
+    def together(self, function: Callable[[], T]) -> list[T]:
+        """The result in each of the processes that hold the rows."""
+        return [function()]
 
     def load(self) -> Any:
         if not len(self):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -108,7 +108,8 @@ class Streamed(Dataset):
         source, length = pieces.source, -(-stream.n_read // pieces.size) * pieces.size if differentiable else 0
         feed = stream.own_feed or HostFeed.of(stream.fetch, 0, 0, source.is_sequential, source.maker)
         used = None if differentiable else np.int64(stream.n_read)
-        return Rows(specimen(stream.digest.columns), None, used, feed=feed.sized(pieces.size, length))
+        feed = feed.sized(pieces.size, length)
+        return Rows(specimen(stream.digest.columns), None, used, feed=feed, place=feed.placement())
 
     def glance(self, size: int = GLANCE) -> Dataset:
         return self.stream.pool.glance(size)
@@ -133,25 +134,18 @@ class Streamed(Dataset):
 
     def merge_repeats(self) -> Dataset:
         """Itself, if too many rows are distinct."""
-        parts: list[Dataset] = []
-        for part in self.stream:
-            parts.append(part.merge_repeats())
-            if power_of_two(sum(map(len, parts))) > 2 * power_of_two(len(parts[0])):
-                parts = [_joined(parts).merge_repeats()]
-                if len(parts[0]) * cells_in_row(parts[0].columns) > MOST_MERGED:
-                    return self
-        return _joined(parts).merge_repeats()
+        pieces = self.stream.readable
+        found = pieces.source.together(lambda: _merged(replace(self.stream, pieces=pieces.own)))
+        if any(parts is None for parts in found):
+            return self
+        return _joined([part for parts in found for part in parts or ()]).merge_repeats()
 
     def distinct_rows(self, enough: int) -> int:
         return self.digest().distinct_rows(enough)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        pieces = self.stream.readable
-        pieces.check_stamp()
-        if not pieces.source.is_sealed:
-            for _ in pieces:  # each is checked as it is read
-                pass
+        self.stream.readable.check_rows()
         with self.plain_errors():
             yield
 
@@ -164,6 +158,9 @@ class Streamed(Dataset):
             if self.stream.failure is None:
                 raise
             raise self.stream.failure from None
+        finally:
+            if self.stream.pieces:
+                self.stream.pieces.raise_deferred()
 
 
 class _Outline(Streamed):
@@ -174,6 +171,17 @@ class _Outline(Streamed):
     @property
     def counts(self) -> Any:
         return self.digest().counts
+
+
+def _merged(stream: Stream) -> list[Dataset] | None:
+    parts: list[Dataset] = []
+    for part in stream:
+        parts.append(part.merge_repeats())
+        if power_of_two(sum(map(len, parts))) > 2 * power_of_two(len(parts[0])):
+            parts = [_joined(parts).merge_repeats()]
+            if len(parts[0]) * cells_in_row(parts[0].columns) > MOST_MERGED:
+                return None
+    return parts
 
 
 def _joined(parts: list[Dataset]) -> Dataset:

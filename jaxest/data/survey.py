@@ -5,6 +5,7 @@ every row as that model does. A row that it cannot read joins the digest, where 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -12,6 +13,8 @@ import numpy as np
 
 from jaxest.data.blame import NO_ROWS, Blame, are_alike
 from jaxest.data.dataset import Dataset
+from jaxest.data.hosts import HostsPieces, HostsSource
+from jaxest.data.hosts_feed import hosts_feed
 from jaxest.data.left_out import LeftOut
 from jaxest.data.pieces import Piece, Pieces, UsedRows, Weighing, as_floats
 from jaxest.data.rows import block_size, cells_in_row
@@ -48,7 +51,7 @@ def survey(source: Source, weighing: Weighing, bind: Callable[..., Bound[T]]) ->
         found = None
     if found is None or found.error:
         found = _with_witnesses(digest)
-    digest.add(found.witnesses.rows(), found.pieces.source)
+    digest.add(found.witnessed, found.pieces.source)
     try:
         bound = digest.bind()
     except DataError as error:
@@ -138,15 +141,27 @@ class _Pass:
         self.pooled: list[Any] = []
         likely_used = len(pieces.source) * len(bound.data) / len(digest.positions)
         self.share = _most_rows(POOL, cells_in_row(bound.data.columns)) / likely_used
-        for start, stop in pieces.source.spans(pieces.size):
+        first, *others = pieces.source.together(lambda: self._read_own(stops_early))
+        vars(self).update(first)
+        self.witnessed = np.concatenate([found["witnesses"].rows() for found in (first, *others)])
+        for found in others:
+            self.left_out.merge(found["left_out"])
+            self.n_used, self.sums = self.n_used + found["n_used"], self.sums + found["sums"]
+            self.pooled += found["pooled"]
+            self.error, self.suspects = self.error or found["error"], np.r_[self.suspects, found["suspects"]]
+
+    def _read_own(self, stops_early: bool) -> dict[str, Any]:
+        """What is found in the rows that this process holds."""
+        for start, stop in self.pieces.source.own_spans(self.pieces.size):
             try:
-                self._include(pieces.first(start, self.left_out), np.arange(start, stop))
+                self._include(self.pieces.first(start, self.left_out), np.arange(start, stop))
             except DataError as error:
                 blame = Blame.of(error)
                 self.suspects = np.r_[self.suspects, start + blame.first]
                 self.error = self.error or blame._replace(first=start + blame.first).in_place_of(error)
                 if stops_early:
                     break
+        return {name: value for name, value in vars(self).items() if name != "pieces"}
 
     @property
     def scale(self) -> float:
@@ -163,7 +178,10 @@ class _Pass:
         is_plain = counts is None and self.n_used == len(source)
         feed = source.own_feed(lambda raw: pieces.prepare(raw, None).data, positions) if is_plain else None
         n_obs = self.n_used if counts is None else float(self.sums[0])
-        return Stream(pieces, len(source), self.n_used, n_obs, self.scale, Dataset(*pool), pool_positions, digest, feed)
+        stream = Stream(
+            pieces, len(source), self.n_used, n_obs, self.scale, Dataset(*pool), pool_positions, digest, feed
+        )
+        return replace(stream, own_feed=hosts_feed(stream)) if isinstance(pieces, HostsPieces) else stream
 
     def _include(self, piece: Piece, positions: np.ndarray) -> None:
         if not len(data := piece.data):
@@ -184,6 +202,8 @@ class _Pass:
 
 def _pieces(digest: _Digest[Any], bound: Bound[Any]) -> Pieces:
     size = block_size(cells_in_row(bound.data.columns))
+    if isinstance(digest.source, HostsSource):
+        return HostsPieces(digest.source, digest.weighing, bound.used_rows, size)
     whole = Pieces(digest.source, digest.weighing, bound.used_rows, size)
     used = 0 if bound.data.kept is None else int(bound.data.kept.argmax())
 

@@ -144,6 +144,20 @@ def cells_of(column: Any) -> Any:
     return np.asarray(column, None if hasattr(column, "__array__") else object)
 
 
+def own_copy(column: Any, copy: bool = True) -> Any:
+    """A NumPy array, or a pandas one where NumPy would lose the order of the levels or the empty cells."""
+    import pandas as pd
+
+    if type(getattr(column, "dtype", None)).__name__ == "Enum":
+        return pd.Categorical(np.asarray(column), list(column.dtype.categories), ordered=True)
+    if isinstance(getattr(column, "dtype", None), pd.api.extensions.ExtensionDtype):
+        return pd.array(column, copy=copy)
+    if isinstance(column, np.ma.MaskedArray) and column.dtype.kind in "biuf":
+        return numeric(column, "")
+    values = np.array(column, copy=copy or None)
+    return values if values.dtype.kind in "biuf" else np.array(cells_of(column), copy=copy or None)
+
+
 def factorise(labels: Any, where: str) -> tuple[np.ndarray, list[Any]]:
     """Each cell's position among the distinct labels, which is -1 where it is missing, and those labels."""
     import pandas as pd

@@ -1,5 +1,6 @@
 """`fit_mle` and `fit_map`."""
 
+import re
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -7,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxest.data.source import source_of
+from jaxest.data.hosts import agreed, from_all
+from jaxest.data.placement import Placement
+from jaxest.data.source import Source, source_of
 from jaxest.data.table import Table, is_name
 from jaxest.errors import FitWarning, ModelError
 from jaxest.estimation.checkpoint import Checkpoint
 from jaxest.estimation.fit import Fit
+from jaxest.estimation.joint_checkpoint import open_checkpoint
 from jaxest.estimation.observations import with_sampling_weights
 from jaxest.estimation.problem import Problem
 from jaxest.estimation.settings import Options
@@ -34,6 +38,8 @@ def fit_mle(
     max_iter: int | None = None,
     seed: int = 0,
     progress: bool | str = "auto",
+    devices: Any = None,
+    dtype: Any = None,
     checkpoint: Any = None,
     batch_size: int | None = None,
 ) -> Fit:
@@ -65,6 +71,11 @@ def fit_mle(
         Decides the starts and the subsamples.
     progress : bool or "auto"
         "auto" shows a bar on long work, on a terminal.
+    devices : "all", int or list of JAX devices, optional
+        Those that share the work; by default one. If they belong to several processes, each process makes this
+        call with its own rows, and all get the fit to all the rows.
+    dtype : "float64" or "float32", optional
+        With "float32", the climb's arithmetic on rows is float32. Sums, the last steps and errors stay float64.
     checkpoint : str or path, optional
         A file that the search is saved to as it goes. If it exists, the same call goes on from it.
     batch_size : int, optional
@@ -81,8 +92,9 @@ def fit_mle(
     0.2
     """
     options = Options(init, restarts, in_batches(method, batch_size), tol, max_iter, seed)
-    saved = None if checkpoint is None else Checkpoint(checkpoint)
-    return _fit(pose(model, data, counts, sampling_weights, options, use_priors=False), progress, saved)
+    with Placement.of(devices, dtype).in_use():
+        saved = open_checkpoint(checkpoint)
+        return _fit(pose(model, data, counts, sampling_weights, options, use_priors=False), progress, saved)
 
 
 def fit_map(
@@ -98,6 +110,8 @@ def fit_map(
     max_iter: int | None = None,
     seed: int = 0,
     progress: bool | str = "auto",
+    devices: Any = None,
+    dtype: Any = None,
     checkpoint: Any = None,
     batch_size: int | None = None,
 ) -> Fit:
@@ -114,8 +128,9 @@ def fit_map(
     4.0
     """
     options = Options(init, restarts, in_batches(method, batch_size), tol, max_iter, seed)
-    saved = None if checkpoint is None else Checkpoint(checkpoint)
-    return _fit(pose(model, data, counts, sampling_weights, options, use_priors=True), progress, saved)
+    with Placement.of(devices, dtype).in_use():
+        saved = open_checkpoint(checkpoint)
+        return _fit(pose(model, data, counts, sampling_weights, options, use_priors=True), progress, saved)
 
 
 def pose(
@@ -127,13 +142,22 @@ def pose(
         raise ModelError(f"The model must be a family, a jx.Mixture or a jx.Model, as in jx.Normal(); got {model!r}.")
     if use_priors and not model.has_prior:
         raise ModelError(f"{model} has no prior. Give it one, as in jx.Bernoulli(p=jx.Beta(2, 2)), or use fit_mle.")
+    if Placement.current().everywhere:
+        agreed(lambda: _described(model, options), "model and options", ModelError)
+        data, counts, sampling_weights = from_all(data, counts, sampling_weights)
     named = [column for column in (counts, sampling_weights) if is_name(column)]
     bind = partial(_bind, model, Request(None, named, use_priors, options is not None))
     if (source := source_of(data)) is not None and (streamed := bind_source(bind, source, counts, sampling_weights)):
         table, (binding, sampling) = None, streamed
     else:
+        counts, sampling_weights = (v.load() if isinstance(v, Source) else v for v in (counts, sampling_weights))
         binding, sampling = bind(table := Table(data), counts, sampling_weights)
     return Problem(model, binding, use_priors, options or Options(), sampling, table)
+
+
+def _described(model: Estimable, options: Options | None) -> str:
+    """As processes that are to run in step must agree on them. An optimiser's text holds its address."""
+    return re.sub(r" at 0x\w+", "", f"{model}, {options}, float32={Placement.current().is_narrow}")
 
 
 def _bind(

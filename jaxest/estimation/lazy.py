@@ -15,7 +15,7 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.memory import require_memory
 from jaxest.data.rows import Feed, Rows, block_size, cells_in_row, to_rows, widen
 from jaxest.data.source import Source
-from jaxest.data.table import Table, cells_of
+from jaxest.data.table import Table, own_copy
 from jaxest.errors import DataError, ModelError
 from jaxest.estimation.unseen import Unseen
 from jaxest.models.likelihood import Likelihood
@@ -65,7 +65,7 @@ class LazyData(Source):
             unseen.likelihood, copy.deepcopy(unseen.params), key, unseen.data.to_rows(), unseen.outline.limits
         )
         table = Table(unseen.covariates) if unseen.covariates else None
-        self.covariates = {name: _own_copy(table.column(name)) for name in unseen.covariates} if table else {}
+        self.covariates = {name: own_copy(table.column(name)) for name in unseen.covariates} if table else {}
         self.read(0, min(n, max(len(unseen.data), 1024)))  # parameters that give no distribution are refused now
 
     def __len__(self) -> int:
@@ -159,18 +159,6 @@ class _DrawnFeed(Feed):
 @jit
 def _make(maker: Maker, numbers: Array) -> Any:
     return maker.make(numbers)
-
-
-def _own_copy(column: Any) -> Any:
-    """A NumPy array, or a pandas one where NumPy would lose the order of the levels or the empty cells."""
-    import pandas as pd
-
-    if type(getattr(column, "dtype", None)).__name__ == "Enum":
-        return pd.Categorical(np.asarray(column), list(column.dtype.categories), ordered=True)
-    if isinstance(getattr(column, "dtype", None), pd.api.extensions.ExtensionDtype):
-        return pd.array(column, copy=True)
-    values = np.array(column)
-    return values if values.dtype.kind in "biuf" else np.array(cells_of(column))
 
 
 def _at(data: Any, index: Any) -> Any:

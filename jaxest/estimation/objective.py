@@ -1,6 +1,6 @@
 """A likelihood and its rows, as the functions of `theta` that solvers call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -9,20 +9,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.data.rows import Rows, each_row, in_blocks, in_threads, is_real, row_at, total, unpadded, weighted_sum
+from jaxest.data.rows import (
+    Rows,
+    each_row,
+    in_blocks,
+    in_threads,
+    is_real,
+    most_lanes,
+    row_at,
+    total,
+    unpadded,
+    weighted_sum,
+)
 from jaxest.estimation.expected import Expected
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space
 from jaxest.numerics.linalg import symmetric
+from jaxest.numerics.narrowing import EPS32
 from jaxest.numerics.precision import EPS, jit
 from jaxest.numerics.special import LOG_ZERO
-from jaxest.numerics.trees import Array, Params, pytree, static, take, to_host
+from jaxest.numerics.trees import Array, Params, concatenate, pytree, static, take, to_host
 from jaxest.solvers.em import EmStep
 from jaxest.solvers.lane import rounding
 
 # Data with gaps start from EM, which is run until a step gains less than this.
 STARTING_GAIN, STARTING_STEPS = 0.01, 200
 MOST_OBJECTING = 2**16
+NARROW_MARGIN = 100  # float32 gives way where a log-density's terms are this much smaller than float64 allows
 
 Kind = TypeVar("Kind", bound="Objective")
 
@@ -75,7 +88,12 @@ class Objective:
         return kind(**{field.name: getattr(self, field.name) for field in fields(Objective)}, **more)
 
     def for_lanes(self, lanes: int) -> "Objective":
-        return replace(self, lanes=lanes if self.likelihood.takes_lanes else 1)
+        lanes = lanes if self.likelihood.takes_lanes else 1
+        return replace(self, lanes=most_lanes(self.rows.place, self._lanes_width, lanes))
+
+    def narrowed(self) -> "Objective":
+        """With float32 arithmetic on the rows."""
+        return replace(self, rows=self.rows._replace(place=replace(self.rows.place, is_narrow=True)))
 
     def evaluate(self, function: Callable[..., Any], *args: Array) -> Any:
         """On the host, a compiled `function(self, *args)` that is a sum over the rows plus a constant."""
@@ -134,6 +152,10 @@ class Objective:
     def is_possible(self, theta: Array, index: Array) -> Array:
         row = row_at(self.rows, index)
         return jnp.isfinite(self.likelihood.log_density(self.space.constrain(theta), row) + self.log_prior(theta))
+
+    def _lanes_width(self, lanes: int) -> int:
+        """With the solvers' own memory, as if it were spread over a few thousand rows."""
+        return self.likelihood.width(lanes) + lanes * self.space.size // 64
 
     def _value_and_gradient(self, f: Callable[[Array], Array], theta: Array) -> tuple[Array, Array]:
         if self.forward:
@@ -203,8 +225,9 @@ class SummedObjective(Objective):
         expected = Expected(model, statistics, model.origins(params))
         gradient, natural = jax.grad(expected.value_and_natural, has_aux=True)(theta)
         value = finite_or_impossible(loglik) + model.log_prior(params)
-        noise = rounding(value) + 4 * EPS * jnp.sum(jnp.abs(statistics * natural))
-        flags = map(jnp.asarray, (model.collapsed(params), model.needs_centring(statistics, natural)))
+        eps, magnified = (EPS32, NARROW_MARGIN * natural) if self.rows.place.is_narrow else (EPS, natural)
+        noise = rounding(value) + 4 * eps * jnp.sum(jnp.abs(statistics * natural))
+        flags = map(jnp.asarray, (model.collapsed(params), model.needs_centring(statistics, magnified)))
         return EmStep(value, gradient, expected.maximise(theta) - theta, noise, *flags)
 
     def derivatives(self, theta: Array, basis: Array) -> tuple[Array, Array, Array]:
@@ -250,14 +273,19 @@ def row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> np.ndarra
 
 def worst_rows(likelihood: Likelihood, public: Params, rows: Rows, count: int) -> np.ndarray:
     """The positions of the `count` rows with the lowest log-likelihoods."""
-    positions, lowest = np.zeros(0, int), np.zeros(0)
-    for start, block in in_blocks(rows):
-        logliks = row_logliks(likelihood, public, block)
-        index = _lowest(np.where(is_real(block), logliks, np.inf) if rows.feed else logliks, count)
-        index = index[is_real(block)[index]] if rows.feed else index
-        positions, lowest = np.r_[positions, start + index], np.r_[lowest, logliks[index]]
-        positions, lowest = take((positions, lowest), _lowest(lowest, count))
-    return positions
+    if rows.feed is None:
+        return _lowest(row_logliks(likelihood, public, rows), count)
+
+    def among(blocks: Iterator[tuple[int, Rows]]) -> tuple[np.ndarray, np.ndarray]:
+        positions, lowest = np.zeros(0, int), np.zeros(0)
+        for start, block in blocks:
+            logliks, index = row_logliks(likelihood, public, block), np.flatnonzero(is_real(block))
+            positions, lowest = np.r_[positions, start + index], np.r_[lowest, logliks[index]]
+            positions, lowest = take((positions, lowest), _lowest(lowest, count))
+        return positions, lowest
+
+    positions, lowest = concatenate(rows.feed.by_process(among, rows))
+    return positions[_lowest(lowest, count)]
 
 
 def _lowest(values: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A model bound to its data with a fit's options, and the way from that to a `Fit`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.in_place import in_place_if_large
+from jaxest.data.placement import Placement
 from jaxest.data.table import Table
 from jaxest.estimation.checkpoint import Checkpoint
 from jaxest.estimation.direct_search import search_direct
@@ -26,6 +27,7 @@ from jaxest.latent.base import Latent
 from jaxest.models.likelihood import Binding, Estimable, Likelihood
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array
+from jaxest.solvers.narrow import NarrowBatch
 from jaxest.solvers.progress import Progress
 
 
@@ -38,14 +40,16 @@ class Problem:
     sampling: np.ndarray | None = None  # the weights of the rows used, which their counts already include
     # Of streamed rows, only the mean of those weights is kept, and there is no table.
     table: Table | None = None
+    place: Placement = field(default_factory=Placement.current)
 
     def on(self, data: Dataset, **options: Any) -> "Problem":
         """The same model on other rows of the same layout."""
-        return Problem(self.model, self.binding.on(data), self.use_priors, self.options._replace(**options))
+        chosen = self.options._replace(**options)
+        return replace(self, binding=self.binding.on(data), options=chosen, sampling=None, table=None)
 
     def solve(self, progress: bool | str = False, checkpoint: Checkpoint | None = None) -> Fit:
-        data = in_place_if_large(self.binding.data)
-        with data.plain_errors():
+        place = self.place if self.binding.likelihood.takes_lanes else self.place.for_lapack()
+        with place.in_use(), (data := in_place_if_large(self.binding.data)).plain_errors():
             return replace(self, binding=replace(self.binding, data=data))._search(progress, checkpoint)
 
     def _search(self, progress: bool | str, checkpoint: Checkpoint | None) -> Fit:
@@ -58,6 +62,8 @@ class Problem:
         guess = binding.start(rows.digest()) if binding.start else {}
         with Progress(progress) as bar:
             race = Race(likelihood, rows, settings, bar)
+            if self.place.is_narrow:
+                race.batch = NarrowBatch(settings.solver, race.batch.on_round)
             direct = partial(search_direct, declared=self.model.init, guess=guess)
             search = partial(search_latent, guess=guess) if likelihood.latent else direct
             return self._assemble(*(checkpoint.run(self, race, search) if checkpoint else (race, *search(race))))
@@ -100,7 +106,7 @@ class Problem:
             _record=record,
             _objective=objective,
             _observations=observations,
-            _problem=Problem(self.model, replace(binding, data=Dataset(None)), self.use_priors, self.options),
+            _problem=replace(self, binding=replace(binding, data=Dataset(None)), sampling=None, table=None),
         )
 
 

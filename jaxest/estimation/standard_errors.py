@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxest.errors import ModelError
@@ -42,6 +43,7 @@ class StandardErrors:
         return "Standard errors take a while here: ask for `.se`." * bool(self.objective.hessian_cost > WORTH_PRINTING)
 
     @cached_property
+    @jax.enable_x64(True)  # as it was during the fit, even one with dtype="float32"
     def examined(self) -> Verdict:
         """The verdict, with the root that the information gives wherever there is one."""
         if not self.is_pending:
@@ -63,6 +65,7 @@ class StandardErrors:
     def cov(self) -> np.ndarray:
         return self._factor.T @ self._factor
 
+    @jax.enable_x64(True)
     def sandwich_root(self, cluster: Any) -> np.ndarray | None:
         verdict = self.examined
         if verdict.root is None or not verdict.root.size:
@@ -75,6 +78,7 @@ class StandardErrors:
                 inner = np.linalg.lstsq(secant_information(self.objective, verdict.theta, verdict.root), inner)[0]
         return verdict.root @ inner
 
+    @jax.enable_x64(True)
     def in_scalars(self, root: np.ndarray | None) -> np.ndarray:
         """A matrix with a column for each scalar, whose columns' products are their covariances."""
         if root is None or not root.size:

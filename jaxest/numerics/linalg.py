@@ -13,6 +13,13 @@ from jaxest.numerics.trees import Array
 LAPACK_PRIMITIVES = frozenset({"cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve"})
 
 
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Several CPU devices make the same call at once, so with them a batch is taken a matrix at a time."""
+    if jax.default_backend() == "cpu" and jax.local_device_count() > 1:
+        return jax.custom_batching.sequential_vmap(lambda one: jnp.linalg.eigh(one))(matrix)
+    return jnp.linalg.eigh(matrix)
+
+
 def symmetric(matrix: Array) -> Array:
     return 0.5 * (matrix + matrix.mT)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError
@@ -23,7 +24,8 @@ def require_x64() -> None:
     if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
         raise ModelError(
             "JAX's 64-bit mode is off, so data and sums would be rounded to about 7 digits. Unset "
-            "JAX_ENABLE_X64 or set it to 1, or call jax.config.update('jax_enable_x64', True)."
+            "JAX_ENABLE_X64 or set it to 1, or call jax.config.update('jax_enable_x64', True). To leave it off, fit "
+            "with dtype='float32'."
         )
 
 
@@ -36,3 +38,23 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
             return function(*args, **kwargs)
 
     return jax.jit(exact, **options)
+
+
+def callback(function: Callable[..., Any], shapes: Any, *args: Any) -> Any:
+    """`jax.pure_callback`. Its thread has the process's own mode, so if that is 32-bit the numbers travel as bytes."""
+    if jax.enable_x64.get_global():
+        return jax.pure_callback(function, shapes, *args, vmap_method="sequential")
+    forms = jax.tree.map(jax.typeof, args)
+
+    def on_bytes(*given: Any) -> Any:
+        with jax.enable_x64(True):
+            results = function(*jax.tree.map(lambda a, form: np.asarray(a).view(form.dtype)[..., 0], given, forms))
+        return jax.tree.map(lambda a: np.ascontiguousarray(a)[..., None].view(np.uint8), results)
+
+    def to_bytes(a: Any) -> Any:
+        return (a.astype(np.uint8) if a.dtype == bool else a)[..., None].view(np.uint8)
+
+    args = jax.tree.map(lambda a: to_bytes(jnp.asarray(a)), args)
+    in_bytes = jax.eval_shape(lambda results: jax.tree.map(to_bytes, results), shapes)
+    results = jax.pure_callback(on_bytes, in_bytes, *args, vmap_method="sequential")
+    return jax.tree.map(lambda a, form: a.view(form.dtype)[..., 0], results, shapes)

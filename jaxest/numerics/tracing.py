@@ -45,7 +45,9 @@ class Traced:
 
     def narrow_float(self) -> str | None:
         """The first operation that gives a float of fewer than 64 bits, in words."""
-        for equation, aval in _results(self.program.jaxpr):
+        jaxpr = self.program.jaxpr
+        # Where 64-bit mode is off but for the fit, a user's constants cannot be any wider.
+        for equation, aval in _results(jaxpr if jax.enable_x64.get_global() else _without_constants(jaxpr)):
             if jnp.issubdtype(aval.dtype, jnp.floating) and aval.dtype.itemsize < 8:
                 return f"{aval.dtype} (at `{equation.primitive.name}`)"
         return None
@@ -79,6 +81,16 @@ def _results(jaxpr: Any) -> Iterator[tuple[Any, Any]]:
         yield from ((equation, v.aval) for v in equation.outvars if hasattr(v.aval, "dtype"))
         for inner in core.jaxprs_in_params(equation.params):
             yield from _results(inner)
+
+
+def _without_constants(jaxpr: Any) -> Any:
+    """Only the equations that depend on the arguments."""
+    varying, equations = set(map(id, jaxpr.invars)), []
+    for equation in jaxpr.eqns:
+        if not varying.isdisjoint(map(id, equation.invars)):
+            varying.update(map(id, equation.outvars))
+            equations.append(equation)
+    return jaxpr.replace(eqns=equations)
 
 
 def _fingerprint(jaxpr: Any) -> Hashable:

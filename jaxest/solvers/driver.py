@@ -6,19 +6,25 @@ but lanes are regrouped only at fixed iteration counts, so results do not depend
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 
+from jaxest.data.placement import AXIS, SHARED, SPLIT, Placement
 from jaxest.numerics.precision import jit
-from jaxest.numerics.trees import Array, concatenate, put, select, take, to_host
+from jaxest.numerics.trees import Array, concatenate, power_of_two, put, select, take, to_host
 from jaxest.solvers.journal import Run
 from jaxest.solvers.lane import Code, HostSolver, Lane, Solver, SteppedSolver
 
 LONGEST_ROUND = 64  # steps
 ROUND_SECONDS = 0.2
+FIRST_ROUND = 2  # steps; also every round's, where processes must agree and so cannot go by their clocks
+FEW_ROWS = 2**14  # for each device; with no more, the devices share out the lanes instead
+WIDER = 4  # times as many lanes may run at once on an accelerator
 MOST_RECORDED = 100  # coordinates; beyond this the history keeps only the log-likelihood
 
 
@@ -57,13 +63,22 @@ class Batch:
                 self._run_on_host(self.solver, objective, lane, until, tol)
             return
         for careful in (False, True):
-            version = (objective.careful() if careful else objective).for_lanes(width)
             chosen = index[self.careful[index] == careful]
-            chosen = chosen[_is_active(take(self.lanes._replace(memory=None), chosen), until)]
-            for start in range(0, len(chosen), version.lanes):
-                self._run_block(version, chosen[start : start + version.lanes], until, tol)
+            chosen = self.run_as(objective.careful() if careful else objective, chosen, until, tol, width)
             imprecise = chosen[self.lanes.code[chosen] == Code.IMPRECISE]
             self.careful[imprecise], self.lanes.code[imprecise] = True, Code.FRESH
+
+    def run_as(self, objective: Any, index: np.ndarray, until: int, tol: float, width: int) -> np.ndarray:
+        """As `run`, with this very objective for every lane. Returns those that were stepped."""
+        index, place = index[_is_active(take(self.lanes._replace(memory=None), index), until)], _place(objective)
+        if place.memory and width > 1:
+            width = int(np.clip(power_of_two(len(index)), width, WIDER * width))
+        is_few = place.count > 1 and not objective.rows.feed and objective.n_rows <= FEW_ROWS * place.count
+        groups = place.count if is_few and objective.for_lanes(width).lanes > 1 else 1
+        objective = objective.for_lanes(-(-width // groups))
+        for start in range(0, len(index), size := groups * objective.lanes):
+            self._run_block(objective, index[start : start + size], until, tol, groups)
+        return index
 
     def switch(self, solver: Solver, objective: Any) -> None:
         """Go on from where the lanes are, with another solver."""
@@ -94,22 +109,29 @@ class Batch:
         if steps and self.keeps_history:
             self._rounds.append((np.array([i]), objective.n_rows, take(concatenate(steps), np.s_[:, None])))
 
-    def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float) -> None:
-        lanes = take(self.lanes, np.resize(block, objective.lanes))
+    def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float, groups: int) -> None:
+        """Each of several `groups` of lanes has a device of its own."""
+        lanes, place = take(self.lanes, np.resize(block, groups * objective.lanes)), _place(objective)
         lanes.code[len(block) :] = Code.STALLED  # padding
         run = Run(self, block, lanes, until, tol)  # which a checkpoint may have taken some or all of the way
         self._rounds += [(block, objective.n_rows, Trace(*trace)) for trace in run.traces]
-        lanes, steps, is_active = run.lanes, 2, _is_active(run.lanes, until).any()
+        lanes, steps, is_active = run.lanes, FIRST_ROUND, _is_active(run.lanes, until).any()
+        run_round = _round if groups == 1 else _round_on_each
         while is_active:
             started = time.perf_counter()
-            lanes, trace, done, is_active = _round(self.solver, objective, lanes, steps, until, float(tol))
+            lanes, trace, done, is_active = run_round(self.solver, objective, lanes, steps, until, float(tol))
+            if place.memory:  # one wait for all of them
+                trace, done, is_active = jax.device_get((trace, done, is_active))
+            if place.devices:  # lanes that were left on them would be of another type, and compile again
+                lanes = jax.device_get(lanes)
             done, elapsed = int(done), time.perf_counter() - started
             if self.keeps_history:
                 self._rounds.append(
                     (block, objective.n_rows, to_host(take(jax.tree.map(np.asarray, trace), slice(done))))
                 )
             run.write(lanes, [trace for _, _, trace in self._rounds[-1:]])
-            steps = int(np.clip(ROUND_SECONDS * done / elapsed, 1, LONGEST_ROUND))
+            if not place.is_joint:
+                steps = int(np.clip(ROUND_SECONDS * done / elapsed, 1, LONGEST_ROUND))
             self.on_round()
         put(self.lanes, block, take(jax.tree.map(np.asarray, lanes), slice(len(block))))
 
@@ -118,6 +140,11 @@ def trace_of(objective: Any, n_iter: int, value: float, theta: np.ndarray) -> Tr
     """One step that the host took."""
     loglik = value - (float(_log_prior(objective, theta)) if objective.has_prior else 0.0)
     return Trace(*(np.array([part]) for part in (True, n_iter, value, loglik, theta[: _recorded(len(theta))])))
+
+
+def _place(objective: Any) -> Placement:
+    """Minibatches have no one set of rows."""
+    return objective.rows.place if hasattr(objective, "rows") else Placement.current().alone
 
 
 def _is_active(lanes: Lane, until: Array) -> Array:
@@ -131,6 +158,22 @@ def _recorded(size: int) -> int:
 @jit
 def _log_prior(objective: Any, theta: Array) -> Array:
     return objective.log_prior(theta)
+
+
+@jit
+def _round_on_each(solver: SteppedSolver, objective: Any, lanes: Lane, *limits: Array) -> tuple[Any, ...]:
+    """Each device has all the rows and some of the lanes, so none waits for another until the round ends."""
+    place = objective.rows.place
+
+    def of_own(lanes: Lane, solver: SteppedSolver, objective: Any, limits: Any) -> tuple[Any, ...]:
+        objective = replace(objective, rows=objective.rows._replace(place=place.alone))
+        lanes, trace, done, is_active = _round(solver, objective, lanes, *limits)
+        return lanes, trace, done[None], is_active[None]
+
+    by_lane = (SPLIT, PartitionSpec(None, AXIS), SPLIT, SPLIT)
+    on_each = place.on_each(of_own, (SPLIT, SHARED, SHARED, SHARED), by_lane)
+    lanes, trace, done, is_active = on_each(lanes, solver, objective, limits)
+    return lanes, trace, done.max(), is_active.any()
 
 
 @jit
