@@ -7,9 +7,11 @@ import numpy as np
 
 from jaxest.data.rows import Rows
 from jaxest.data.sequences import Sequences
+from jaxest.errors import DataError
 from jaxest.estimation.chain_objective import in_best_order
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.numerical_em import fit_memberships
+from jaxest.estimation.objective import finite_or_impossible
 from jaxest.estimation.race import Race
 from jaxest.estimation.verdict import Verdict
 from jaxest.latent.base import Latent
@@ -17,6 +19,8 @@ from jaxest.latent.chain import has_forbidden_moves, treats_states_alike
 from jaxest.latent.hmm_starts import ChainStarts
 from jaxest.latent.starts import MixtureStarts, summed_m_step
 from jaxest.numerics.trees import Params, power_of_two
+from jaxest.solvers.driver import trace_of
+from jaxest.solvers.evaluate import value_at
 
 WIDEST = 16  # lanes in one compiled batch
 SMALLEST_SAMPLE = 8192
@@ -36,7 +40,18 @@ STARTING_STEPS, POOLED_STEPS = 12, 200  # of a numerical M step
 
 def search_latent(race: Race, guess: Params) -> tuple[int, Verdict]:
     """`guess` is where a numerical M step first starts from."""
-    return _Search(race, guess).run()
+    return _Search(race, guess).run() if race.likelihood.space.size else _as_given(race)
+
+
+def _as_given(race: Race) -> tuple[int, Verdict]:
+    """A model with everything fixed still has states to decode."""
+    theta, n = np.zeros(0), len(race.data)
+    lane, value = int(race.enter(theta[None], ["fixed"])[0]), value_at(race.whole, theta)
+    if not np.isfinite(finite_or_impossible(value)):
+        raise DataError("The model has nothing to estimate, and gives these data probability 0.")
+    race.entries[lane].rows = n
+    steps = [(n, trace_of(race.whole, 0, value, theta))]
+    return lane, Verdict("ok", theta, value, 0.0, "fixed", np.zeros((0, 0)), steps=steps)
 
 
 class _NumericalMStep:

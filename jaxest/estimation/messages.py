@@ -24,6 +24,7 @@ REASONS = {
         "A maximum, by an estimate of the gain left. The model is too large to check through its Hessian that "
         "every parameter is identified."
     ),
+    "fixed": "Every parameter is fixed, so nothing was estimated.",
     "kink": "A maximum on a kink, checked by one-sided slopes. Errors there come from the rows' scores.",
     "hard": (
         "No row changes component any more. This maximises the classification likelihood and not the mixture's, "
