@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import Rows, unpadded
+from jaxest.data.placement import Placement
+from jaxest.data.rows import Rows, place_padded, unpadded
 from jaxest.data.tracks import pack, track_length
 from jaxest.numerics.trees import power_of_two, take
 
@@ -90,8 +91,15 @@ class Sequences(Dataset):
         return Sequences(take(self.columns, steps) | {SEQUENCE: windows[steps]}, weights[windows[steps]], None, True)
 
     @cached_property
+    def _copies(self) -> dict[Placement, Rows]:
+        return {}
+
+    @property
     def _rows(self) -> Rows:
-        return self._placed(self._positions(track_length(self.lengths), 0))
+        """Kept, since a search asks for them again at each check for a collapse."""
+        if (where := Placement.for_rows()) not in self._copies:
+            self._copies[where] = self._placed(self._positions(track_length(self.lengths), 0))
+        return self._copies[where]
 
     def _positions(self, length: int, capacity: int) -> np.ndarray:
         """The step at each place of each track, and -1 for padding."""
@@ -107,8 +115,7 @@ class Sequences(Dataset):
         own = {SEEN: self.columns[SEEN] > 0, GOES_ON: goes_on, OPENS: opens, WEIGHT: self.weights}
         columns = take(self.columns, positions) | {key: values[positions] * is_real for key, values in own.items()}
         is_used = is_real.any(axis=1)
-        columns, weights = jax.device_put((columns | {POSITION: positions}, 1.0 * is_used))
-        return Rows(columns, weights, np.int64(is_used.sum()))
+        return place_padded(columns | {POSITION: positions}, 1.0 * is_used, int(is_used.sum()))
 
 
 def stacked_tracks(columns: Any, weights: np.ndarray | None, like: Rows) -> Rows:
