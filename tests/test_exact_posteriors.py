@@ -157,6 +157,8 @@ def test_a_choice_gives_each_hypothesis_its_probability():
     assert posterior.log_evidence == pytest.approx(np.log(joint.sum())) and posterior.mode["p"] == 0.2
     assert np.exp(posterior.log_prob([1])) == pytest.approx([joint @ values / joint.sum()])
     assert posterior.interval(0.9)["p"].tolist() == [0.2, 0.5] and "p = 0.5" in posterior.summary()
+    tanks = jx.fit_posterior(jx.Uniform(0, jx.Choice([4, 6, 12])), [5, 3])
+    assert repr(tanks.exact) == "Choice([6.0, 12.0], probs=[0.8, 0.2])"
     with pytest.raises(jx.DataError, match="impossible under every value"):
         jx.fit_posterior(jx.Bernoulli(p=jx.Choice([0.0, 1.0])), tosses)
 

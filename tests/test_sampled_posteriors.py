@@ -191,9 +191,23 @@ DECAY = jx.Model(lambda p, y: norm.logpdf(y, jnp.exp(-p["rate"]), 0.05), {"rate"
         (jx.Normal(), [1.0], r"scale=jx.HalfNormal"),
         (jx.MultivariateNormal(), np.c_[X, X**2][::8], r"cov=jx.InverseWishart"),
         (jx.LogNormal(), [1.0, 2.0], r"scale=jx.HalfNormal"),
+        (jx.Mixture([jx.Normal(0, 1), jx.Normal(6.0)]), X, r"scale=jx.HalfNormal"),
+        (jx.Normal(jx.Normal(0, 10), jx.HalfNormal(5)), [3.0, 3.0, 3.0], r"vanishes at 0"),
         (DECAY, 0.5 + 0.05 * X, r"prior=jx.HalfNormal.* for `rate`"),
     ],
-    ids=["df", "mixture", "separation", "collinear", "two rows", "one row", "covariance", "tail", "plateau"],
+    ids=[
+        "df",
+        "mixture",
+        "separation",
+        "collinear",
+        "two rows",
+        "one row",
+        "covariance",
+        "tail",
+        "unlike",
+        "constant",
+        "plateau",
+    ],
 )
 def test_an_improper_posterior_is_refused_with_a_prior(model, data, suggestion):
     with pytest.raises(jx.ModelError, match=f"improper.*{suggestion}"):
@@ -210,3 +224,28 @@ def test_chains_that_differ_only_in_spread_are_caught(rng):
     draws = rng.standard_cauchy((4, 1000, 2)) * np.array([[1, 1], [1, 1], [1, 1], [1, 3]])[:, None]
     rhat = measures(draws)[0]
     assert rhat[0] < 1.005 and rhat[1] > 1.02
+
+
+def test_a_prior_that_conflicts_with_the_data_has_its_own_peak():
+    model, y = jx.Normal(jx.Normal(0, 1), jx.HalfCauchy(1)), np.linspace(11.2, 12.8, 20)
+    loc, scale = np.meshgrid(np.linspace(-5, 13, 400), np.linspace(0.2, 40, 800))
+    logs = -20 * np.log(scale) - 10 * (y.var() + (loc - 12) ** 2) / scale**2 - loc**2 / 2 - np.log1p(scale**2)
+    posterior = jx.fit_posterior(model, y, "laplace", draws=10)
+    assert posterior.mean["loc"] == pytest.approx(np.average(loc, weights=np.exp(logs)), abs=0.2)
+    assert posterior.mode["loc"] == pytest.approx(loc.flat[logs.argmax()], abs=0.05)
+
+
+def test_a_non_centred_hierarchy_is_proper_though_its_density_rises_for_ever():
+    model = jx.Model(
+        lambda p, row: norm.logpdf(row["y"], p["mu"] + p["tau"] * p["z"][row["j"]], row["se"]),
+        {"mu": jx.real(), "tau": jx.positive(), "z": jx.real(8, prior=jx.Normal(0, 1))},
+    )
+    taus = np.linspace(0, 300, 6001)
+    precisions = 1 / (SCHOOLS["se"] ** 2 + taus[:, None] ** 2)
+    means = precisions @ SCHOOLS["y"] / precisions.sum(axis=1)
+    squares = np.sum(precisions * (SCHOOLS["y"] - means[:, None]) ** 2, axis=1)
+    density = np.sqrt(precisions.prod(axis=1) / precisions.sum(axis=1) * np.exp(-squares))
+    posterior = jx.fit_posterior(model, SCHOOLS)
+    assert posterior.mean["tau"] == pytest.approx(np.average(taus, weights=density), abs=0.5)
+    with pytest.raises(jx.ModelError, match=r"improper.*`tau`"):
+        jx.fit_posterior(model, {name: column[:2] for name, column in SCHOOLS.items()})

@@ -10,6 +10,7 @@ from jaxest.estimation.scalars import Scalars
 from jaxest.numerics.trees import Params
 
 FEWEST_DRAWS = 8  # in a chain, for any diagnosis
+OVER_A_CLIFF = 0.005  # a share of the trajectories
 AT_ONCE = 256  # scalars
 
 
@@ -26,10 +27,13 @@ def diagnose(problem: Problem, values: Params, seen: Iteration, n_peaks: int) ->
     flagged = [scalars.names[i] for i in np.flatnonzero(~is_mixed | ~is_enough)]
 
     faults, named = [], listing(scalars.described(flagged))
-    if divergences := int(seen.diverging.sum()):
+    # Where the support depends on the parameters, a step that leaves it counts as a divergence.
+    divergences = int(seen.diverging.sum())
+    if divergences > OVER_A_CLIFF * len(flat) * likelihood.has_cliffs:
+        remedy = ", declare any bound as a constraint, or write a hierarchical model in its non-centred form"
         faults.append(
             f"{divergences:,} of {len(flat):,} trajectories diverged, so the draws may miss part of the posterior. "
-            "Write a hierarchical model in its non-centred form, or use tighter priors."
+            f"Use tighter priors{remedy * likelihood.is_opaque}."
         )
     if not is_mixed.all():
         remedy = f"The posterior has {n_peaks} separate peaks: tell them apart with a prior or a constraint."
@@ -43,7 +47,8 @@ def diagnose(problem: Problem, values: Params, seen: Iteration, n_peaks: int) ->
     if faults:
         return Checks("not_converged", " ".join(faults), flagged, by_scalar, by_draw)
     worst = f"R-hat is at most {np.nanmax(rhat):.3f}, with {np.nanmin([bulk, tail]):,.0f} effective draws or more"
-    return Checks("ok", f"The chains agree: {worst}, and none diverged.", [], by_scalar, by_draw)
+    ends = f"{divergences} stepped outside the support" if divergences else "none diverged"
+    return Checks("ok", f"The chains agree: {worst}, and {ends}.", [], by_scalar, by_draw)
 
 
 def measures(draws: np.ndarray) -> np.ndarray:

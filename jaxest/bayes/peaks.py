@@ -17,6 +17,7 @@ from jaxest.estimation.settings import NEWTON_BY_DEFAULT, Settings
 from jaxest.estimation.verdict import Verdict
 from jaxest.latent.base import Latent
 from jaxest.models.likelihood import Likelihood
+from jaxest.solvers.evaluate import values_at
 from jaxest.solvers.lane import Code
 from jaxest.solvers.progress import Progress
 
@@ -25,7 +26,8 @@ SCOUTS = 8  # further climbs, which look for other peaks
 RIVALS, RIVAL_GAP = 4, 12.0  # the most other optima to examine, and how far below the best they may be
 NEGLIGIBLE_SHARE = 0.02
 SAME_PEAK = 3.0  # standard deviations
-RUN_AWAY = 15.0  # a log coordinate
+STRAYED, RUN_AWAY = 2.5, 15.0  # distances in a log coordinate
+WELL_KNOWN = 0.15  # an error in one
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Peaks:
     objective: Objective  # with the Jacobian
     verdict: Verdict  # on the peak with the most mass
     thetas: np.ndarray  # that peak and any that rival it; or, if there is no peak, somewhere to start
-    root: np.ndarray | None  # of the covariance of `theta` there
+    root: np.ndarray | None  # of the covariance of `theta` at that peak
 
     @property
     def is_regular(self) -> bool:
@@ -49,6 +51,8 @@ def find_peaks(problem: Problem, bar: Progress) -> Peaks:
     objective, verdict, others = (_of_latent if problem.binding.likelihood.latent else _of_direct)(problem, bar)
     if verdict.status == "ok" and verdict.root is None and objective.space.size <= LARGEST_ROOT:
         verdict = _examined(objective, verdict.theta)
+    if objective.likelihood.is_opaque and (tamed := _without_funnels(problem, objective, verdict)):
+        return Peaks(objective, tamed, tamed.theta[None], None)
     if not _is_regular(objective, verdict):
         theta = np.nan_to_num(verdict.theta, posinf=0.0, neginf=0.0)
         theta = np.where(objective.logarithmic & (np.abs(theta) > RUN_AWAY), 0.0, theta)
@@ -68,6 +72,27 @@ def log_mass(peak: Verdict) -> float:
     """Under the normal density that matches a peak."""
     lengths = np.linalg.svd(cast(np.ndarray, peak.root), compute_uv=False)
     return float(peak.value + np.log(np.sqrt(2 * np.pi) * lengths[lengths > 0]).sum())
+
+
+def _without_funnels(problem: Problem, objective: Objective, verdict: Verdict) -> Verdict | None:
+    """A hierarchical model's density may be highest where its scale is extreme, though there is no mass there.
+
+    If so: the verdict on the other coordinates, with such scales held where the search started.
+    """
+    start = np.nan_to_num(objective.space.locate(problem.model.init))
+    held = objective.logarithmic & ~(np.abs(verdict.theta - start) < STRAYED)
+    if _is_regular(objective, verdict):
+        root = cast(np.ndarray, verdict.root)
+        held &= np.linalg.norm(root, axis=1) > WELL_KNOWN
+        if held.any():
+            z = np.random.default_rng(0).normal(size=(32, root.shape[1]))
+            falls = np.nan_to_num(verdict.value - values_at(objective, verdict.theta + z @ root.T), nan=np.inf)
+            held &= np.median(falls) > 2 * len(start)  # four times a normal's
+    if not held.any() or len(start) > LARGEST_ROOT:
+        return None
+    theta = np.where(held | ~objective.logarithmic, start, verdict.theta)
+    tamed = certify(objective, theta, FINISHING_STEPS, 1e-4, lambda: None, held=held)
+    return tamed if np.isfinite(tamed.value) else None
 
 
 def _race(problem: Problem, likelihood: Likelihood, method: str, bar: Progress) -> tuple[Race, dict]:

@@ -9,6 +9,7 @@ from jaxest.bayes.priors import angles, coverage, names_of
 from jaxest.errors import ModelError, listing
 from jaxest.estimation.objective import Objective
 from jaxest.estimation.problem import Problem
+from jaxest.estimation.verdict import Verdict
 from jaxest.models.coefficients import Coefficients
 from jaxest.models.constraints import Bounded
 from jaxest.models.covariance import CovarianceRoot, DiagonalRoot
@@ -22,48 +23,62 @@ from jaxest.solvers.newton import Newton
 LINEAR_RUNGS = np.array([(1e6, 1e8), (1e3, 1e4), (100, 300)])
 LOG_RUNGS, WRITTEN_LOG_RUNGS = np.array([12.0, 16.0]), np.array([30.0, 40.0])
 OUT_OF_REACH = 60.0  # a plateau this far below the peak of a user's model is taken for a clipped probability
-PROFILE_RUNGS = (14.0, 18.0)
+PROFILE_RUNGS = np.array([14.0, 18.0])
 MOST_PROFILED, WORTH_PROFILING = 8, 1e7  # coordinates, and the cost of a Hessian
-NECK = -12.0  # a log coordinate
-LEVEL = -0.05  # a slope of the log of a marginal density, in a log coordinate
+LEVEL = (-0.05, 3.0)  # slopes of a log marginal density in a log coordinate; a steeper one is yet to reach the mass
 
 
 def refuse_flat_components(problem: Problem) -> None:
     """A component may have no rows at all, and then its posterior is its prior."""
     model: Any = problem.binding.likelihood
     if model.latent and model.k > 1 and getattr(problem.model, "labels", None) is None:
-        found = coverage(model)[0] & ~_is_confined(model.space) & model.space.mask([*model.sort_keys, "weights"])
-        found &= ~model.space.mask(angles(model))
+        found = coverage(model)[0] & ~_is_confined(model.space) & ~model.space.mask([*model.shared, *angles(model)])
         if found.any():
             raise improper(problem, names_of(model.space, found), "a component may hold none of the rows")
 
 
 def refuse_if_improper(problem: Problem, peaks: Peaks) -> None:
     flat, written = coverage(problem.binding.likelihood)
-    if not (flat | written).any():
-        return
-    space, verdict = peaks.objective.space, peaks.verdict
+    model, space, verdict = peaks.objective.likelihood, peaks.objective.space, peaks.verdict
+    if verdict.reason == "unbounded" and not (model.is_opaque or model.latent):
+        raise ModelError(
+            f"The posterior is improper: the model fits the rows exactly, so its density grows without bound in "
+            f"{_listed(names_of(space, _moving(verdict, ['no_maximum'])))}. Give the width a prior that vanishes at "
+            "0, such as jx.LogNormal(0, 1)."
+        )
     unchecked = (flat | written) & ~_is_confined(space)
-    # In a user's hierarchical model a density may be unbounded and yet integrable, as in a funnel.
-    is_in_a_neck = verdict.reason == "unbounded" or (verdict.theta[peaks.objective.logarithmic] < NECK).any()
-    if verdict.directions and not (is_in_a_neck and peaks.objective.likelihood.is_opaque):
-        lengths = np.abs(np.concatenate(list(verdict.directions.values())))
-        if (found := unchecked & (lengths > 1e-3 * lengths.max(axis=1, keepdims=True)).any(axis=0)).any():
-            reason = "other values fit equally well" if verdict.converged else "the density keeps rising"
-            raise improper(problem, names_of(space, found), f"{reason}, as under separation or collinearity")
+    if not unchecked.any():
+        return
+    # A user's density may be unbounded and yet integrable, and a boundary may be only the end of its support.
+    faults = ["unidentified", "no_maximum"] * (verdict.reason != "unbounded") + ["boundary"] * (not model.is_opaque)
+    if (found := unchecked & _moving(verdict, faults)).any():
+        reason = "other values fit equally well" if verdict.converged else "the density keeps rising"
+        raise improper(problem, names_of(space, found), f"{reason}, as under separation or collinearity")
     if (found := _plateaus(peaks, unchecked, written)).any():
         raise improper(problem, names_of(space, found), "far out the likelihood levels off above 0")
-    if (found := _heavy_tails(peaks, unchecked)).any():
+    if (found := _level_marginals(peaks, unchecked, 1.0)).any():
         raise improper(problem, names_of(space, found), "there are too few rows or groups to rule out huge values")
+    if not peaks.is_regular and (found := _level_marginals(peaks, unchecked & written, -0.6)).any():
+        raise improper(problem, names_of(space, found), "there is infinite mass near 0")
 
 
 def improper(problem: Problem, names: list[str], reason: str) -> ModelError:
     space = problem.binding.likelihood.space
     examples = [_example(name, space, problem.binding.likelihood.is_opaque) for name in names[:3]]
     return ModelError(
-        f"The posterior is improper, with a flat prior on {listing([f'`{name}`' for name in names])}: {reason}. "
+        f"The posterior is improper, for want of a proper prior on {_listed(names)}: {reason}. "
         f"Give a prior that suits the problem, such as {' and '.join(examples)}."
     )
+
+
+def _listed(names: list[str]) -> str:
+    return listing([f"`{name}`" for name in names])
+
+
+def _moving(verdict: Verdict, statuses: list[str]) -> np.ndarray:
+    """The coordinates that the verdict's directions of these kinds move."""
+    lengths = np.abs(np.vstack([0 * verdict.theta, *(own for s, own in verdict.directions.items() if s in statuses)]))
+    return np.asarray((lengths > 1e-3 * lengths.max(axis=1, keepdims=True)).any(axis=0))
 
 
 def _is_confined(space: Space) -> np.ndarray:
@@ -102,23 +117,23 @@ def _along_axes(objective: Objective, theta: np.ndarray, which: np.ndarray, step
     return np.concatenate(values)[: len(which)]
 
 
-def _heavy_tails(peaks: Peaks, unchecked: np.ndarray) -> np.ndarray:
+def _level_marginals(peaks: Peaks, unchecked: np.ndarray, reach: float) -> np.ndarray:
     """The log coordinates whose marginal density levels off, since the others spread out as fast as it falls."""
     objective, found = peaks.objective, np.zeros(len(unchecked), bool)
     suspects = np.flatnonzero(unchecked & objective.logarithmic & ((peaks.errors > 0.1) | (not peaks.is_regular)))
     is_small = len(suspects) <= MOST_PROFILED and objective.hessian_cost <= WORTH_PROFILING
     if is_small and not objective.likelihood.latent:
         for j in suspects.tolist():
-            near, far = _log_marginals(objective, peaks.thetas[0], j)
-            found[j] = far - near > LEVEL * (PROFILE_RUNGS[1] - PROFILE_RUNGS[0])
+            near, far = _log_marginals(objective, peaks.thetas[0], j, reach * PROFILE_RUNGS)
+            found[j] = LEVEL[0] < (far - near) / np.ptp(reach * PROFILE_RUNGS) < (LEVEL[1] if reach > 0 else -LEVEL[0])
     return found
 
 
-def _log_marginals(objective: Objective, theta: np.ndarray, j: int) -> list[float]:
+def _log_marginals(objective: Objective, theta: np.ndarray, j: int, rungs: np.ndarray) -> list[float]:
     """By Laplace's method over the other coordinates. NaN where they have no regular maximum."""
     moves = (np.arange(len(theta)) != j) & (objective.space.n_listed() == 0)
     start, marginals = theta[j], []
-    for rung in PROFILE_RUNGS:
+    for rung in rungs:
         batch = Batch(Newton())
         theta = np.where(np.arange(len(theta)) == j, start + rung, theta)
         batch.run(objective, batch.add(Newton().init(objective, theta[None], np.diag(1.0 * moves))), 100, 1e-6, 1)

@@ -67,7 +67,6 @@ class _Run:
     def _start(self, centres: np.ndarray, rng: np.random.Generator) -> None:
         """Spread about the peaks, or nearer to them where the density ends or falls off a cliff."""
         n, size = centres.shape
-        jitter = OVERDISPERSION * rng.normal(size=centres.shape)
         steps, keys = np.full(n, (1.0 if self.has_peak else 0.1) / size**0.25), rng.integers(2**32, size=(n, 2))
 
         def evaluated(z: np.ndarray) -> Chain:
@@ -75,11 +74,12 @@ class _Run:
             return to_host(advance(self.target, self.metric, blank, 0, 1, 0.0)[0])
 
         highest = np.minimum(evaluated(centres).potential + 20 * size + 100, UNKNOWN)
-        for _ in range(40):
-            self.chains = evaluated(centres + jitter)
+        starts, is_far = centres.copy(), np.ones(n, bool)
+        for shrunk in OVERDISPERSION * 0.7 ** np.arange(80):
+            starts[is_far] = (centres + shrunk * rng.normal(size=centres.shape))[is_far]
+            self.chains = evaluated(starts)
             if not (is_far := self.chains.potential >= highest).any():
                 return
-            jitter[is_far] /= 2
         raise ModelError("The log posterior or its gradient is not finite near its peak. Give another `init`.")
 
     def warm_up(self, acceptance: float) -> None:

@@ -45,6 +45,8 @@ class Grouping:
 
 
 def group(data: Any, by: Any) -> Grouping:
+    if hasattr(data, "agg") and not hasattr(data, "shape"):
+        raise DataError("These data are already grouped. Pass the table itself, and its group's column as `by=`.")
     if by is not None:
         return _by_labels(Table(data), by)
     if isinstance(data, list | tuple):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxest.estimation.creep import with_creep_as_runaway
-from jaxest.estimation.direct_starts import complete, each_listed, scatter, why_not_finite
+from jaxest.estimation.direct_starts import at_rival_priors, complete, each_listed, scatter, why_not_finite
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.kinks import solver_for_roughness
 from jaxest.estimation.own_search import OwnSearch
@@ -25,6 +25,7 @@ SMALLEST_SAMPLE = 8192
 HARD_CLIMB = 40  # iterations; a longer one may have wandered past a better maximum
 ROUGH_LAP = 256  # iterations
 EXTRA_STARTS = 16
+CONFLICT = 3.0  # how far a log prior is below its top
 WORTH_RETRYING = 1e8  # the most that a Hessian may cost, in multiplications, for unasked climbs
 
 
@@ -43,6 +44,8 @@ def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tup
     )
     search = _Search(race, bool(declared))
     lane, verdict = search.by_own_steps(starts) if is_own_em else search.run(starts)
+    if verdict.is_clear and not is_own_em and not (settings.restarts or declared):
+        lane, verdict = search.from_the_priors(lane, verdict)
     if race.on_sample:
         lane, verdict = search.on_all_rows(lane, verdict)
     if not np.isfinite(verdict.value):
@@ -83,6 +86,18 @@ class _Search:
         if is_poor and settings.restarts is None and not (verdict.reason == "cap" and settings.is_capped):
             lane, verdict = self._climb(self._scatter(starts[0], EXTRA_STARTS), ["scattered"] * EXTRA_STARTS, 1)
         return lane, verdict
+
+    def from_the_priors(self, lane: int, verdict: Verdict) -> tuple[int, Verdict]:
+        """Where a prior and the data conflict there may be a peak near each, and the first climb was from the data."""
+        race, settings = self.race, self.settings
+        if settings.method != "newton" or settings.is_textbook or race.likelihood.space.n_listed().any():
+            return lane, verdict
+        least = CONFLICT if self.is_cheap else max(CONFLICT, race.data.n_obs / 100)
+        given = at_rival_priors(race.likelihood.space, verdict.theta, least)
+        if np.isnan(given).all():
+            return lane, verdict
+        start = complete(race.objective, given, race.likelihood.space.values_at(verdict.theta), True)
+        return self._climb(start[None], ["prior"], 1)
 
     def by_own_steps(self, starts: np.ndarray) -> tuple[int, Verdict]:
         own = OwnSearch(self.race, starts, self.has_declared_start)

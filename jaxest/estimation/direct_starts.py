@@ -1,6 +1,7 @@
 """Starts for a model without latent variables, and the diagnosis when none of them is any use."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +13,8 @@ from jaxest.data.table import any_in_row
 from jaxest.errors import DataError, ModelError
 from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
 from jaxest.estimation.settings import MOST_RESTARTS
+from jaxest.models.coefficients import CoefficientPrior
+from jaxest.models.space import Space
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
 from jaxest.solvers.driver import Batch
@@ -35,6 +38,37 @@ def complete(objective: Objective, given: np.ndarray, guess: Params, by_newton: 
     index = batch.add(Newton().init(objective, theta[None], np.diag(1.0 * missing)))
     batch.run(objective, index, 100, 1e-3, 1)
     return batch.lanes.theta[0]
+
+
+def at_rival_priors(space: Space, theta: np.ndarray, least: float) -> np.ndarray:
+    """The coordinates of the centres of the priors that `theta` is more than `least` below, and NaN for the rest."""
+    if not space.priors:
+        return np.full(len(theta), np.nan)
+    values, centres = space.values_at(theta), {}
+    for name, prior in space.priors.items():
+        if (centre := prior_centre(prior, values[name])) is not None and space.constraints[name].contains(centre):
+            centres[name] = centre
+    gaps = _prior_gaps(space.priors, centres, values) if centres else {}
+    centres = {name: centre for name, centre in centres.items() if least < gaps[name] < np.inf}
+    return np.where(space.mask(centres), space.guess(values | centres) if centres else theta, np.nan)
+
+
+def prior_centre(prior: Any, value: np.ndarray) -> np.ndarray | None:
+    """The mode, if it is inside the prior's range; `value` for any coefficients that have no prior."""
+    if isinstance(prior, CoefficientPrior):
+        parts = zip((prior.on_intercept, prior.on_slopes), np.split(value, [prior.layout.first_slope], -1), strict=True)
+        centres = [(prior_centre(own, part) if own else None, part) for own, part in parts]
+        return np.concatenate([part if centre is None else centre for centre, part in centres], -1)
+    try:
+        mode, (low, high) = np.broadcast_to(prior.mode, value.shape), prior.span()
+    except ValueError:  # it has no single mode
+        return None
+    return mode if np.all((low < mode) & (mode < high)) else None
+
+
+@jit
+def _prior_gaps(priors: Params, centres: Params, values: Params) -> Params:
+    return {name: priors[name].log_prior(centres[name]) - priors[name].log_prior(values[name]) for name in centres}
 
 
 def each_listed(theta: np.ndarray, n_listed: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from jaxest.families.likelihood import FamilyLikelihood, SummedFamilyLikelihood
 from jaxest.families.reading import FamilyReading
 from jaxest.families.regression import RegressionLikelihood, Regressor, regress, start_regression
 from jaxest.models.likelihood import Binding, Likelihood, Request
-from jaxest.models.parameters import Parameter
+from jaxest.models.parameters import ListedPrior, Parameter
 from jaxest.models.space import Space
 from jaxest.numerics.precision import EPS
 from jaxest.numerics.trees import Array
@@ -65,7 +65,9 @@ def _declare(
     family, glance = reading.reader.family, data.glance()
     center, unit = family.location_and_scale(glance)
     constraints = family.constraints(np.atleast_1d(center), unit)
-    for slot in ends.keys() - {*family.fixed, *family.regressed}:
+    # A listed end point that the data rule out is a hypothesis with no likelihood, and no fault of the model.
+    listed = [slot for slot, prior in family.priors.items() if isinstance(prior, ListedPrior) and request.use_priors]
+    for slot in ends.keys() - {*family.fixed, *family.regressed, *listed}:
         constraints[slot] = replace(constraints[slot].within(*ends[slot]), closed=True)  # type: ignore[attr-defined]
     slots = {slot: Parameter(constraints[slot], family.priors.get(slot)) for slot in family.slots}
     regressors = {}

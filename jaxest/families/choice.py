@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError, shown, whole_number
+from jaxest.families.values import short
 from jaxest.models.parameters import as_numbers
 from jaxest.numerics.trees import Array
 
@@ -51,7 +52,9 @@ class Choice:
         return choice
 
     def __repr__(self) -> str:
-        return f"Choice({self.values.tolist() if self.values.size <= 6 else f'<{len(self.values)} values>'})"
+        if self.values.size > 6:
+            return f"Choice(<{len(self.values)} values>)"
+        return f"Choice({self.values.tolist()}{f', probs={short(self.probs)}' * bool(np.ptp(self.probs))})"
 
     def log_prob(self, x: Any) -> Array:
         return np.asarray(self._log_probs(as_numbers(x, "`x`")))[()]

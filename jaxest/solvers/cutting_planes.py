@@ -137,7 +137,10 @@ def least_distance(matrix: np.ndarray, least: np.ndarray) -> tuple[np.ndarray | 
     """The shortest `x` with `matrix @ x >= least`, or None, and the multipliers (Lawson and Hanson's reduction)."""
     from scipy.optimize import nnls
 
-    lengths = np.linalg.norm(matrix, axis=1)
+    with np.errstate(all="ignore"):
+        lengths = np.linalg.norm(matrix, axis=1)
+    if not (np.isfinite(lengths).all() and np.isfinite(least).all()):  # as far down a runaway
+        return None, np.zeros(len(least))
     if (least[lengths == 0] > 0).any():
         return None, 1.0 * (lengths == 0)
     lengths = np.where(lengths > 0, lengths, 1.0)
