@@ -47,6 +47,7 @@ from jaxest.families.uniform import Uniform
 from jaxest.families.von_mises import VonMises
 from jaxest.families.weibull import Weibull
 from jaxest.families.zero_inflated import ZeroInflated
+from jaxest.latent.hmm import HMM
 from jaxest.latent.mixture import Mixture
 from jaxest.models.custom import Model
 from jaxest.models.linear import Linear
@@ -65,6 +66,7 @@ enable_x64()
 __all__ = [
     "GEV",
     "GPD",
+    "HMM",
     "Bernoulli",
     "Beta",
     "Binomial",

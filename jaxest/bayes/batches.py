@@ -49,6 +49,8 @@ class Batch:
         if any(own is not None for own in each):
             pairs = zip(tables, each, strict=True)
             counts = np.concatenate([np.ones(table.n_rows) if own is None else own for table, own in pairs])
+        if all(isinstance(table.array, list) for table in tables):  # of rows, or of sequences
+            return [item for batch in batches for item in batch.data], counts
         if tables[0].columns is None:
             if any(table.columns is not None for table in tables):
                 raise DataError("The earlier data had no column names, but these have. Pass them in the same form.")

@@ -151,7 +151,7 @@ def pose(
         table, (binding, sampling) = None, streamed
     else:
         counts, sampling_weights = (v.load() if isinstance(v, Source) else v for v in (counts, sampling_weights))
-        binding, sampling = bind(table := Table(data), counts, sampling_weights)
+        binding, sampling = bind(table := model.read(data), counts, sampling_weights)
     return Problem(model, binding, use_priors, options or Options(), sampling, table)
 
 
@@ -172,7 +172,7 @@ def _bind(
 
 
 def _fit(problem: Problem, progress: bool | str, checkpoint: Checkpoint | None) -> Fit:
-    if problem.binding.likelihood.space.size == 0:
+    if problem.binding.likelihood.space.size == 0 and not problem.binding.likelihood.sequential:
         raise ModelError(f"{problem.model} has nothing to estimate. For its log-likelihood, use jx.log_likelihood.")
     fit = problem.solve(progress, checkpoint)
     if fit.status not in ("ok", "boundary"):

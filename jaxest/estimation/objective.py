@@ -268,7 +268,7 @@ def derivatives_along(
 
 
 def row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> np.ndarray:
-    return unpadded(_row_logliks(likelihood, public, rows), rows)
+    return likelihood.in_row_order(unpadded(_row_logliks(likelihood, public, rows), rows), rows)
 
 
 def worst_rows(likelihood: Likelihood, public: Params, rows: Rows, count: int) -> np.ndarray:

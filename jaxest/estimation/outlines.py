@@ -15,6 +15,7 @@ from jaxest.families.family import Family
 from jaxest.families.independent import Independent
 from jaxest.families.labelled import Labelled
 from jaxest.families.labels import decode
+from jaxest.latent.hmm import HMM
 from jaxest.latent.mixture import Mixture
 from jaxest.models.custom import Model
 from jaxest.models.custom_outline import drawn_shapes
@@ -109,6 +110,14 @@ def _of_mixture(model: Mixture, params: Params, covariates: Table) -> Outline:
         return columns | {labels: np.full(len(_only(columns)), np.nan)}
 
     return replace(whole, stand_ins=unlabelled(whole.stand_ins), write=lambda drawn: unlabelled(whole.write(drawn)))
+
+
+@outline.register
+def _of_hmm(model: HMM, params: Params, covariates: Table) -> Outline:
+    whole = outline(model.emissions, params, covariates)
+    reads = [name for linear in model.regressed.values() for name in _variables(linear, covariates)]
+    reads += [] if model.sequence is None else _require([model.sequence], covariates)
+    return replace(whole, reads=[*whole.reads, *reads])
 
 
 def _of_unlike(kinds: Sequence[Any], params: Params, covariates: Table) -> Outline:

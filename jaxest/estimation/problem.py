@@ -84,7 +84,7 @@ class Problem:
         if verdict.status == "degenerate":
             flagged = cast(Latent, likelihood).blame(params, race.data.outline(), scalars.names)
         objective = replace(race.whole, likelihood=likelihood)
-        placed = None if binding.discrete else objective.rows
+        placed = None if binding.discrete or likelihood.sequential else objective.rows
         observations = Observations.of(binding.data, placed, self.sampling, binding.reading, self.table)
         n_obs = binding.data.n_obs
         is_own_choice = isinstance(asked := self.options.method, str) and asked != "auto"

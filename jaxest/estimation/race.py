@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows
+from jaxest.estimation.chain_objective import ChainObjective, SummedChainObjective
 from jaxest.estimation.linear_objective import LinearObjective
 from jaxest.estimation.minibatches import Minibatches
 from jaxest.estimation.numerical_em import NumericalEmObjective
@@ -39,13 +40,14 @@ RESIDENT = 2**16  # rows that stand for streamed ones
 def objective_of(likelihood: Likelihood, data: Dataset, capacity: int = 0) -> Objective:
     """The fastest kind that the likelihood has declared itself fit for."""
     declared: list[tuple[bool, type[Objective]]] = [
+        (likelihood.sequential, SummedChainObjective if likelihood.summed else ChainObjective),
         (likelihood.summed, SummedObjective),
         (likelihood.latent, NumericalEmObjective),
         (likelihood.linear, LinearObjective),
         (likelihood.has_own_steps, OwnEmObjective),
     ]
     kind = next((kind for is_fit, kind in declared if is_fit), Objective)
-    return kind(likelihood, data.to_rows(capacity=capacity), np.float64(data.n_obs))
+    return kind(likelihood, likelihood.arranged(data).to_rows(capacity=capacity), np.float64(data.n_obs))
 
 
 @dataclass

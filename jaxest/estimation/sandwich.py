@@ -10,6 +10,7 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.memory import require_memory
 from jaxest.data.rows import Rows, each_row, to_rows, unpadded
 from jaxest.errors import DataError
+from jaxest.estimation.chain_objective import sequence_scores
 from jaxest.estimation.observations import Observations, StreamedObservations
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.precision import jit
@@ -36,6 +37,9 @@ def _unit_scores(
     """In blocks: the weighted scores of the independent units, and how often each occurs."""
     from scipy import sparse
 
+    if likelihood.sequential:
+        yield sequence_scores(likelihood, theta, along, rows, cluster)
+        return
     if cluster is None:
         for data, counts in rows.parts():
             sampling = data.weights / counts

@@ -73,6 +73,7 @@ def draw_rows(unseen: Unseen, seed: int, first: int, count: int) -> Any:
             "Use `lazy=True`."
         )
     key, step, end = _key(seed), max(BLOCK_CELLS // width, 1), first + count
+    step = count if unseen.likelihood.sequential else step
     return concatenate(
         [
             draw_responses(unseen.likelihood, unseen.params, key, unseen.columns(at, min(step, end - at)), at)

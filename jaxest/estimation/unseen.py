@@ -9,9 +9,11 @@ import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
+from jaxest.data.sequences import SEEN
 from jaxest.data.table import Table, any_in_row, is_name
 from jaxest.errors import DataError, FitWarning, ModelError, name_rows, shown
 from jaxest.estimation.outlines import Columns, Outline, outline
+from jaxest.latent.hmm import HMM
 from jaxest.models.coefficients import Coefficients
 from jaxest.models.likelihood import Binding, Estimable, Likelihood, Reading, Request
 from jaxest.models.parameters import as_numbers, checked_value
@@ -60,13 +62,14 @@ def bind_unseen(model: Estimable, params: Any, n: int, covariates: Any = None) -
         raise ModelError(f"`params` must be a dict shaped like a fit's `params`, as in {{'loc': 0.0}}; got {params!r}.")
     given = _given(covariates, n)
     labels = getattr(model, "labels", None)
-    is_alike = not given and (labels is None or is_name(labels))
+    is_alike = not given and (labels is None or is_name(labels)) and not isinstance(model, HMM)
     shape = outline(model, dict(params), Table(given | {ROW: np.zeros(1 if is_alike else n, np.int8)}))
     kept = {name: column for name, column in given.items() if name in shape.reads or not shape.takes_all}
     with warnings.catch_warnings(action="ignore", category=FitWarning), np.errstate(all="ignore"):
         binding = model.bind(Table(_joined(kept, shape.stand_ins)), Request(None, (), False, False))
-    if binding.data.kept is not None:
-        raise DataError(f"A covariate is missing in {name_rows(~binding.data.kept)}, so nothing can be drawn there.")
+    has_all = binding.data.columns[SEEN] if binding.likelihood.sequential else binding.data.kept
+    if has_all is not None and not has_all.all():
+        raise DataError(f"A covariate is missing in {name_rows(~has_all)}, so nothing can be drawn there.")
     return Unseen(binding.likelihood, binding.reading, binding.data, _checked(params, binding), kept, shape)
 
 

@@ -16,6 +16,7 @@ from jaxest.solvers.progress import Progress
 from jaxest.uncertainty.checks import require_maximum
 from jaxest.uncertainty.replicates import block_width, refit
 from jaxest.uncertainty.resampling import ModelResampler, RowResampler
+from jaxest.uncertainty.sequence_resampling import SequenceResampler
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,7 +108,8 @@ def bootstrap(
         raise ModelError("A parametric bootstrap draws rows independently. With `cluster`, use kind='rows'.")
     if n * (entries := sum(np.size(value) for value in fit.params.values())) > MOST_ENTRIES:
         raise ModelError(f"{n:,} replicates of {entries:,} values pass the limit of {MOST_ENTRIES:,} numbers.")
-    source = RowResampler(fit, cluster, seed) if kind == "rows" else ModelResampler(fit, seed)
+    resampler = SequenceResampler if fit._likelihood.sequential else RowResampler
+    source = resampler(fit, cluster, seed) if kind == "rows" else ModelResampler(fit, seed)
     width, parts = block_width(fit, len(source.data), n), []
     with Progress(progress, "replicates") as bar:
         for first in range(0, n, width):

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import stacked_rows
+from jaxest.data.sequences import stacked_tracks
 from jaxest.errors import DataError, ModelError
 from jaxest.estimation.fit import Fit
 from jaxest.estimation.lanes import Own, Stack
@@ -59,6 +60,7 @@ def refit(fit: Fit, data: Dataset, block: Block, width: int, *, search: bool = F
 
 def _is_small_and_regular(fit: Fit) -> bool:
     is_smooth = not (fit._errors.verdict.is_rough or fit._likelihood.space.n_listed().any())
+    is_smooth &= not len(fit._likelihood.corners(fit._scalars.theta))
     return is_smooth and fit.n_params <= NEWTON_BY_DEFAULT and fit._errors.examined.status == "ok"
 
 
@@ -67,10 +69,9 @@ def _as_lanes(fit: Fit, data: Dataset, block: Block, width: int, found: Replicat
     objective = objective_of(likelihood, data)
     columns = data.columns if block.responses is None else fit._reading.with_drawn(data.columns, block.responses)
     changed = jax.tree.map(lambda new, old: None if new is old else new, columns, data.columns)
+    stacked = stacked_tracks if likelihood.sequential else stacked_rows
     # A last, shorter block is filled up, so that it runs the same compiled programs.
-    own = take(
-        stacked_rows(changed, block.counts, objective.rows)[:2], slice(None) if n == width else np.arange(width) % n
-    )
+    own = take(stacked(changed, block.counts, objective.rows)[:2], slice(None) if n == width else np.arange(width) % n)
     stack = Stack(objective, jax.device_put(Own(*own)), min(width, WIDEST))
 
     def climb(solver: SteppedSolver, index: np.ndarray, laps: list[int], tol: float, **options: Any) -> Lane:
