@@ -20,7 +20,8 @@ import jaxest as jx
 SHAPES = [("spherical", 2**20, 128, 1024), ("full", 2**20, 32, 256), ("full", 2**20, 64, 64)]
 SMALL_SHAPES = [("spherical", 8192, 8, 16), ("full", 8192, 4, 4)]
 DTYPES = ("float64", "float32")
-FEW, MANY = 2, 22  # iterations; the difference in time leaves out reading the data and the verdict
+# Iterations in a short run and a long one. The difference in time leaves out reading the data and the verdict.
+FEW, MANY, MANY_FOR_PEERS = 2, 402, 22
 
 
 def clusters(n: int, d: int, k: int) -> tuple[np.ndarray, dict]:
@@ -56,9 +57,9 @@ def check_answers(device: Any, n: int) -> None:
                 sys.exit("The answers differ from the CPU's.")
 
 
-def per_iteration(run: Callable[[int], int]) -> float:
+def per_iteration(run: Callable[[int], int], most: int = MANY) -> float:
     """`run(iterations)` returns how many it did."""
-    (short, few), (long, many) = (timed(partial(run, iterations), 3) for iterations in (FEW, MANY))
+    (short, few), (long, many) = (timed(partial(run, iterations), 3) for iterations in (FEW, most))
     return (long - short) / (many - few)
 
 
@@ -104,7 +105,8 @@ def measure(structure: str, n: int, d: int, k: int, rates: dict[str, float]) -> 
         row |= {f"{dtype} ms": f"{1e3 * seconds:.1f}", f"of {dtype} rate": f"{share:.0%}"}
     for peer in (peer for peer in (gmmx, pomegranate) if find_spec(peer.__name__)):
         try:
-            row[f"{peer.__name__} ms"] = f"{1e3 * per_iteration(partial(peer, structure, x, start)):.1f}"
+            seconds = per_iteration(partial(peer, structure, x, start), MANY_FOR_PEERS)
+            row[f"{peer.__name__} ms"] = f"{1e3 * seconds:.1f}"
         except (RuntimeError, AssertionError) as error:  # out of memory, or built without CUDA
             print(f"{peer.__name__} failed on {row['shape']}: {str(error).splitlines()[0]}")
     return row

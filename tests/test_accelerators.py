@@ -53,6 +53,19 @@ def test_float32_reaches_the_float64_fit_of_a_million_rows_far_from_zero(rng, mo
         np.testing.assert_allclose(fit.se[name], expected.se[name], rtol=1e-4)
 
 
+def test_a_float32_climb_that_is_cut_short_reports_a_float64_loglik(rng):
+    x = two_groups(rng, 100)
+    with pytest.warns(jx.FitWarning, match="not_converged"):
+        fit = jx.fit_mle(MIXTURE, x, restarts=1, tol=0, max_iter=3, dtype="float32")
+    assert fit.n_iter == 3 and fit.loglik == pytest.approx(fit.log_prob(x).sum(), rel=1e-12)
+
+
+def test_a_model_that_float32_would_ruin_is_fitted_in_float64(rng):
+    model, y = jx.Model(lambda p, y: -0.5 * (2 * y - p["m"]) ** 2, {"m": jx.real()}), 1e9 + rng.normal(size=100)
+    fit = jx.fit_mle(model, y, dtype="float32")
+    assert fit.status == "ok" and fit.params["m"] == pytest.approx(2 * y.mean(), abs=1e-5)
+
+
 def test_float32_sums_lose_no_more_than_one_row_does(rng):
     objective = objective_for(MIXTURE, two_groups(rng, 10**6))
     theta, value = np.linspace(-1, 1, 5), jax.jit(lambda objective, theta: objective.em_step(theta).value)

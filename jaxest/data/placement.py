@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxest.errors import ModelError
@@ -39,14 +40,18 @@ class Placement:
         chosen = _listed(devices)
         own = tuple(device for device in chosen if device.process_index == jax.process_index())
         # A count must mean the same in every process, or one would fit alone while the others wait for it.
-        if is_joint := own != chosen or (jax.process_count() > 1 and not isinstance(devices, list | tuple)):
+        is_for_all = jax.process_count() > 1 and isinstance(devices, str | int | np.integer)
+        if is_joint := own != chosen or is_for_all:
             counts = Counter(device.process_index for device in chosen)
             if len(counts) < jax.process_count() or len(set(counts.values())) > 1:
                 raise ModelError(
                     f"`devices` must have equally many from each of the {jax.process_count()} processes, as 'all' "
                     "does. For a fit of this process's rows alone, pass jax.local_devices()."
                 )
-        return cls(own, min(map(_memory, own)), _is_float32(dtype), chosen * is_joint)
+        memory = min(map(_memory, own))
+        if is_joint:  # other chunks would round otherwise, and the processes would fall out of step
+            memory = int(multihost_utils.process_allgather(np.int32(memory >> 20)).min()) << 20
+        return cls(own, memory, _is_float32(dtype), chosen * is_joint)
 
     @classmethod
     def current(cls) -> "Placement":

@@ -63,7 +63,7 @@ class Problem:
         with Progress(progress) as bar:
             race = Race(likelihood, rows, settings, bar)
             if self.place.is_narrow:
-                race.batch = NarrowBatch(settings.solver, race.batch.on_round)
+                race.batch = NarrowBatch(race.batch, settings.max_iter)
             direct = partial(search_direct, declared=self.model.init, guess=guess)
             search = partial(search_latent, guess=guess) if likelihood.latent else direct
             return self._assemble(*(checkpoint.run(self, race, search) if checkpoint else (race, *search(race))))

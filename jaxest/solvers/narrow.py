@@ -17,8 +17,11 @@ MOST_ERROR = 1e-3  # in a log-likelihood, for each observation
 
 
 class NarrowBatch(Batch):
-    suits: bool | None = None  # whether float32 keeps enough of this model's digits, once that is known
-    narrow: np.ndarray = np.zeros(0, int)  # the lanes that are part of the way up in float32
+    def __init__(self, empty: Batch, max_iter: int) -> None:
+        super().__init__(empty.solver, empty.on_round)
+        self.max_iter = max_iter
+        self.suits: bool | None = None  # whether float32 keeps enough of this model's digits, once that is known
+        self.narrow = np.zeros(0, int)  # the lanes that are part of the way up in float32
 
     def run(self, objective: Any, index: np.ndarray, until: int, tol: float, width: int) -> None:
         lanes = self.lanes
@@ -29,7 +32,8 @@ class NarrowBatch(Batch):
             chosen = index[(is_new | is_on_its_way) & ~self.careful[index]]
             starts, rough = lanes.theta[chosen], tol if tol < 0 else max(tol, LAST_GAIN * float(objective.n_obs))
             self.run_as(objective.narrowed(), chosen, until, rough, width)
-            has_stopped, has_failed = lanes.code[chosen] > Code.RUNNING, lanes.code[chosen] > Code.CONVERGED
+            has_failed = lanes.code[chosen] > Code.CONVERGED
+            has_stopped = (lanes.code[chosen] > Code.RUNNING) | (lanes.n_iter[chosen] >= self.max_iter)
             lanes.theta[chosen[has_failed]], lanes.code[chosen[has_stopped]] = starts[has_failed], Code.FRESH
             self.narrow = np.union1d(np.setdiff1d(self.narrow, index), chosen[~has_stopped])
             index = np.setdiff1d(index, self.narrow)
