@@ -118,8 +118,7 @@ def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = 
 def place_padded(columns: Any, weights: Array, used: int) -> Rows:
     """For a few large rows, whose number is a bucket already and whose padding has weight 0."""
     where = Placement.for_rows()
-    if (length := _even_length(n := len(weights), where.count)) > n:
-        columns, weights = take(columns, np.arange(length) % n), np.pad(weights, (0, length - n))
+    columns, weights = _evened(columns, weights, where.count, np)
     return Rows(where.put(columns), where.put(weights), np.int64(used), place=where)
 
 
@@ -177,7 +176,8 @@ def each_row(function: Callable[[Any], Any], rows: Rows, width: int, *, light: b
     if not (length := rows.feed.length if rows.feed else len(rows.weights)):
         raise needs_every_row(None)
     if rows.place.count > 1 and not rows.feed:
-        return _on_each_device(lambda own: each_row(function, own, width, light=light), rows, SPLIT)
+        values = _on_each_device(lambda own: each_row(function, own, width, light=light), rows, SPLIT)
+        return take(values, slice(length))
 
     def blank(part: Any) -> Array:
         return jnp.zeros((length, *part.shape[1:]), part.dtype)
@@ -227,7 +227,16 @@ def _on_each_device(function: Callable[[Rows], Any], rows: Rows, out_specs: Any)
         used = None if used is None else jnp.clip(used - share * jax.lax.axis_index(AXIS).astype(int), 0, share)
         return function(Rows(*arrays, used, place=rows.place.alone))
 
-    return rows.place.on_each(of_own, (SPLIT, SHARED), out_specs)(rows[:2], rows.used)
+    arrays = _evened(rows.columns, rows.weights, rows.place.count, jnp)  # a lane may have brought rows of its own
+    return rows.place.on_each(of_own, (SPLIT, SHARED), out_specs)(arrays, rows.used)
+
+
+def _evened(columns: Any, weights: Array, count: int, xp: Any) -> tuple[Any, Array]:
+    """Padded, if `count` devices cannot share them as they are."""
+    if (n := len(weights)) % count == 0:
+        return columns, weights
+    length = _even_length(n, count)
+    return take(jax.tree.map(xp.asarray, columns), xp.arange(length) % n), xp.pad(weights, (0, length - n))
 
 
 def _over_chunks(
