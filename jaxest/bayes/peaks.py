@@ -8,7 +8,7 @@ import numpy as np
 from jaxest.bayes.priors import angles, with_jacobian
 from jaxest.estimation.certify import certify
 from jaxest.estimation.direct_search import WORTH_RETRYING, search_direct
-from jaxest.estimation.latent_search import search_latent
+from jaxest.estimation.latent_search import climb_latent
 from jaxest.estimation.nearby import FINISHING_STEPS
 from jaxest.estimation.objective import Objective
 from jaxest.estimation.problem import Problem
@@ -24,6 +24,7 @@ from jaxest.solvers.progress import Progress
 LARGEST_ROOT = 1000  # coordinates for which a Hessian is worth having
 SCOUTS = 8  # further climbs, which look for other peaks
 RIVALS, RIVAL_GAP = 4, 12.0  # the most other optima to examine, and how far below the best they may be
+ROWS_FOR_EACH = 30  # parameter, from which the data outweigh the usual priors
 NEGLIGIBLE_SHARE = 0.02
 SAME_PEAK = 3.0  # standard deviations
 STRAYED, RUN_AWAY = 2.5, 15.0  # distances in a log coordinate
@@ -119,20 +120,25 @@ def _of_direct(problem: Problem, bar: Progress) -> tuple[Objective, Verdict, np.
 
 def _of_latent(problem: Problem, bar: Progress) -> tuple[Objective, Verdict, np.ndarray]:
     """EM's closed forms are for the density without the Jacobian, so Newton goes on from its optima."""
-    own = cast(Latent, problem.binding.likelihood)
-    race, guess = _race(problem, own, "auto", bar)
-    lane, verdict = search_latent(race, guess)
+    own = climbed = cast(Latent, problem.binding.likelihood)
+    if own.exchangeable and problem.binding.data.n_obs >= ROWS_FOR_EACH * own.space.size:
+        # Such priors move the optima only a little, and without them more of the M step is a formula.
+        climbed = replace(own, space=replace(own.space, priors={}))  # type: ignore[type-var]
+    race, guess = _race(problem, climbed, "auto", bar)
+    climb_latent(race, guess)
+    best = live[0] if len(live := race.live()) else int(race.values.argmax())
+    verdict = Verdict("degenerate", race.lanes.theta[best], race.values[best])
     lanes = _contenders(race, verdict)
     if own.exchangeable:  # one optimum has as many labellings
         lanes = lanes[np.diff(race.values[lanes], prepend=verdict.value) < -10 * race.closeness]
-    thetas = np.array([verdict.theta, *race.lanes.theta[lanes]])
+    thetas = race.lanes.theta[[best, *lanes]]
     near = own.space.values_at(verdict.theta) if angles(own) else {}
-    likelihood = with_jacobian(race.model_of(lane), near)
+    likelihood = with_jacobian(own.centred() if race.batch.careful[best] else own, near)
     if near:
         thetas = np.array([likelihood.space.guess(own.space.values_at(theta)) for theta in thetas])
     objective = replace(race.whole, likelihood=likelihood)
-    if verdict.status == "degenerate" or own.space.size > LARGEST_ROOT:
-        return objective, replace(verdict, theta=thetas[0], root=None, directions={}), thetas[1:]
+    if not len(live) or own.space.size > LARGEST_ROOT:
+        return objective, replace(verdict, theta=thetas[0]), thetas[1:]
     return objective, _examined(objective, thetas[0]), thetas[1:]
 
 

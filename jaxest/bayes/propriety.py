@@ -96,6 +96,8 @@ def _plateaus(peaks: Peaks, unchecked: np.ndarray, written: np.ndarray) -> np.nd
     log_rungs = np.where(written[:, None], WRITTEN_LOG_RUNGS, LOG_RUNGS) * (errors[:, None] / 2).clip(1)
     found = np.zeros(len(theta), bool)
     which, sides = np.repeat(np.flatnonzero(unchecked), 2), np.tile([-1.0, 1.0], unchecked.sum())
+    may_diverge = ~is_log[which] | (sides > 0) | written[which]  # a flat prior has a finite mass next to a bound
+    which, sides = which[may_diverge], sides[may_diverge]
     for rungs in LINEAR_RUNGS:
         if not len(which):
             break

@@ -40,7 +40,12 @@ STARTING_STEPS, POOLED_STEPS = 12, 200  # of a numerical M step
 
 def search_latent(race: Race, guess: Params) -> tuple[int, Verdict]:
     """`guess` is where a numerical M step first starts from."""
-    return _Search(race, guess).run() if race.likelihood.space.size else _as_given(race)
+    return pick_winner(race, climb_latent(race, guess)) if race.likelihood.space.size else _as_given(race)
+
+
+def climb_latent(race: Race, guess: Params) -> int:
+    """The search without its verdict. Returns the width of its last batch."""
+    return _Search(race, guess).run()
 
 
 def _as_given(race: Race) -> tuple[int, Verdict]:
@@ -94,7 +99,7 @@ class _Search:
         self.n_fresh = 0
         self.starts = self._new_starts()
 
-    def run(self) -> tuple[int, Verdict]:
+    def run(self) -> int:
         race, tol = self.race, self.settings.final_tol
         if self.samples:
             self._sample_around(self.model, self.model.space.values_at(self.starts.pooled()))
@@ -114,7 +119,7 @@ class _Search:
         elif not self.settings.is_textbook and len(live := race.live()):
             race.climb(live[race.values[live] > race.values[live[0]] - CONTENDING][:WIDEST], tol, self.width)
         race.set_aside_spikes()
-        return pick_winner(race, 1 if self.samples else self.width)
+        return 1 if self.samples else self.width
 
     def _run_waves(self) -> None:
         """After the first starts, moves from the best while they help, with fresh starts in between."""
