@@ -54,6 +54,8 @@ def on_three_devices():
     found = {"regression": regression(devices="all"), "mixture": mixture(devices=jax.devices())}
     fit = jx.fit_mle(jx.Model(in_three_steps, {"mean": jx.real()}), [1.0, 4.0], devices=3)
     found["scan"] = fit.params["mean"], fit.se["mean"], len(fit._objective.rows.weights.sharding.device_set)
+    found["many"] = jx.fit_many(jx.Exponential(), np.arange(1.0, 41).reshape(20, 2), devices=3).params["rate"]
+    found["posterior"] = jx.fit_posterior(jx.Poisson(rate=jx.Gamma(2, 1)), [1, 4], devices=3).mean["rate"]
     stream_everything()
     found["streamed"] = results(jx.fit_mle(jx.Normal(), source.MappedSource(x), devices=3))
     return found

@@ -83,6 +83,7 @@ with pytest.raises(jx.ModelError, match="JAX_ENABLE_X64.*float32"):
     jx.fit_mle(model, y)
 fit = jx.fit_mle(model, y, dtype="float32")
 assert (fit.params["m"], fit.se["m"]) == pytest.approx((1e6 + 0.015, 1), abs=1e-6) and jnp.ones(1).dtype == "float32"
+assert fit.log_prob(y).sum() == pytest.approx(fit.loglik) and jx.robust_se(fit)["m"] == pytest.approx(np.std(y) / 2)
 """
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"JAX_ENABLE_X64": "0"}, check=True, timeout=200)
 

@@ -40,6 +40,8 @@ def test_three_devices_agree_with_one(on_one, tmp_path):
     (found,) = run_together(tmp_path, [])
     # Two rows on three devices, in a model with a loop of its own.
     assert found.pop("scan") == pytest.approx((2.5, 0.5**0.5, 3))
+    np.testing.assert_allclose(1 / found["many"], np.arange(1.5, 41, 2))
+    assert found["posterior"] == pytest.approx(7 / 3)
     for name in ("regression", "mixture", "streamed"):
         assert_same(found[name], on_one[name])
 

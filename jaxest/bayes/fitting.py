@@ -9,6 +9,7 @@ from jaxest.bayes.batches import Batch
 from jaxest.bayes.inference import METHODS, Inquiry
 from jaxest.bayes.posterior import Posterior
 from jaxest.bayes.sampling import Plan
+from jaxest.data.placement import Placement
 from jaxest.errors import ModelError, whole_number
 from jaxest.estimation.settings import Options
 from jaxest.models.likelihood import Estimable
@@ -27,6 +28,7 @@ def fit_posterior(
     warmup: int | None = None,
     target_accept: float | None = None,
     progress: bool | str = "auto",
+    devices: Any = None,
 ) -> Posterior:
     """The distribution of the parameters given the data.
 
@@ -36,7 +38,7 @@ def fit_posterior(
     Parameters
     ----------
     model : family, Mixture, HMM or Model
-    data, counts
+    data, counts, devices
         As for `fit_mle`.
     method : str
         "exact", "grid", "laplace" or "nuts". "auto" is exact where the priors allow, and else NUTS.
@@ -70,4 +72,5 @@ def fit_posterior(
     warmup = None if warmup is None else whole_number(warmup, "`warmup`", 0)
     plan = Plan(whole_number(chains, "`chains`", 1), whole_number(draws, "`draws`", 1), warmup, target_accept)
     options = Options(init=init, seed=whole_number(seed, "`seed`", 0))
-    return Posterior.of(Inquiry(model, method, plan, options, progress), Batch.of(data, counts))
+    inquiry = Inquiry(model, method, plan, options, progress, Placement.of(devices, None))
+    return Posterior.of(inquiry, Batch.of(data, counts))

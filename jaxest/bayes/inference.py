@@ -14,6 +14,7 @@ from jaxest.bayes.peaks import find_peaks
 from jaxest.bayes.priors import coverage, names_of
 from jaxest.bayes.propriety import improper, refuse_flat_components, refuse_if_improper
 from jaxest.bayes.sampling import Plan, sample
+from jaxest.data.placement import Placement
 from jaxest.errors import DataError, ModelError
 from jaxest.estimation.fitting import pose
 from jaxest.estimation.problem import Problem
@@ -34,8 +35,13 @@ class Inquiry:
     plan: Plan
     options: Options
     progress: bool | str
+    place: Placement
 
     def pose(self, data: Any, counts: Any) -> Problem:
+        with self.place.in_use():
+            return self._pose(data, counts)
+
+    def _pose(self, data: Any, counts: Any) -> Problem:
         use_priors = getattr(self.model, "has_prior", False)
         try:
             return pose(self.model, data, counts, None, self.options, use_priors=use_priors)
@@ -48,6 +54,10 @@ class Inquiry:
 
     def answer(self, problem: Problem) -> tuple[str, Belief]:
         """The method that was used, and its result."""
+        with self.place.in_use():
+            return self._answer(problem)
+
+    def _answer(self, problem: Problem) -> tuple[str, Belief]:
         likelihood, n_draws = problem.binding.likelihood, self.plan.chains * self.plan.draws
         space = likelihood.space
         if space.size == 0:

@@ -203,7 +203,8 @@ class Posterior:
         """
         require_x64()
         batch = Batch.of(data, counts, self._batch)
-        if (rows := self._as_before(batch)) and (belief := self._belief.updated(rows)):
+        is_local = not self._inquiry.place.everywhere  # or the other processes have new rows too
+        if is_local and (rows := self._as_before(batch)) and (belief := self._belief.updated(rows)):
             return replace(self, n_obs=_whole(self.n_obs + rows.n_obs), _belief=belief, _batch=batch)
         return Posterior.of(self._inquiry, batch)
 

@@ -13,6 +13,7 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, Whole, each_row, n_rows, to_rows, unpadded
 from jaxest.data.table import Table
 from jaxest.errors import ModelError, whole_number
+from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.forecasts import forecast, predict_steps
 from jaxest.estimation.objective import Objective, row_logliks
 from jaxest.estimation.observations import Observations
@@ -135,6 +136,7 @@ class Fit:
         return self._record.restarts()
 
     @property
+    @as_fitted
     def history(self) -> "pd.DataFrame":
         """The winning start's log-likelihood and, for small models, parameters, from iteration 0."""
         return self._record.history(self._scalars, self.log_posterior is not None)
@@ -166,6 +168,7 @@ class Fit:
         """
         return self._by_row(data, row_logliks)
 
+    @as_fitted
     def predict(self, data: Any) -> np.ndarray:
         """Each row's expected response, or its probability of each level; NaN where a covariate is missing.
 
@@ -197,11 +200,13 @@ class Fit:
             return self._by_row(data, likeliest_path)
         return self.responsibilities(data).argmax(axis=1)
 
+    @as_fitted
     def filtered(self, data: Any) -> np.ndarray:
         """In an HMM, each step's probability of each state given it and the steps before it, as (rows, k)."""
         self._require_chain("filtered")
         return self._by_row(data, partial(state_probabilities, kind="filtered"))
 
+    @as_fitted
     def forecast(self, data: Any, steps: Any) -> Forecast:
         """In an HMM, the `states` and the `mean` response after the end of each sequence in `data`.
 
@@ -210,11 +215,13 @@ class Fit:
         self._require_chain("forecast")
         return forecast(self._likelihood, self._reading, self.params, Table(data), steps)
 
+    @as_fitted
     def stationary(self) -> np.ndarray:
         """In an HMM, the share of time in each state in the long run."""
         self._require_chain("stationary")
         return stationary(self.params)
 
+    @as_fitted
     def sample(self, n: int, *, seed: int) -> np.ndarray:
         """`n` responses from the fitted model. Covariates are those of the rows used, in order and repeating.
 
@@ -257,6 +264,7 @@ class Fit:
         flat = {label: self._scalars.flatten(values, names) for label, values in columns.items()}
         return pd.DataFrame(flat, index=self._scalars.names_of(names, labelled=True))
 
+    @as_fitted
     def _by_row(self, data: Any, function: OfRows, if_missing: OfRows | None = None) -> np.ndarray:
         require_x64()
         columns, present = self._reading.rows(Table(data))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxest.data.grouping import Grouping, beside, group, rows_of
+from jaxest.data.placement import Placement
 from jaxest.data.source import source_of
 from jaxest.data.table import Table, is_name, quoted
 from jaxest.errors import DataError, FitWarning, ModelError
@@ -37,6 +38,7 @@ def fit_many(
     max_iter: int | None = None,
     seed: int = 0,
     progress: bool | str = "auto",
+    devices: Any = None,
 ) -> Fits:
     """Fit one model to each of many data sets. Each has its own status, and a bad one does not stop the rest.
 
@@ -52,6 +54,8 @@ def fit_many(
         A column's name, or numbers laid out as the rows are.
     init, restarts, method, tol, max_iter, seed, progress
         As in `fit_mle`, for each data set.
+    devices : "all", int or list of JAX devices, optional
+        Those of this process that share out the data sets.
 
     Returns
     -------
@@ -65,10 +69,12 @@ def fit_many(
     [ 3. 15.] ['ok' 'ok']
     """
     use_priors, options = uses_priors(estimator), Options(init, restarts, method, tol, max_iter, seed)
+    if (place := Placement.of(devices, None)).everywhere:
+        raise ModelError("Each process fits its own data sets in fit_many. Pass devices=jax.local_devices().")
     grouping = group(data, by)
     weights = [beside(grouping, given, by is not None) for given in (counts, sampling_weights)]
     pose_rows = partial(_pose_rows, model, weights, options, use_priors)
-    with Progress(progress, "data sets") as bar:
+    with place.in_use(), Progress(progress, "data sets") as bar:
         try:
             sets, notes = read_data_sets(grouping, partial(pose_rows, _without_groups(grouping)))
         except (DataError, ModelError) as error:

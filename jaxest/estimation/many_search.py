@@ -10,6 +10,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from jaxest.data.placement import Placement
 from jaxest.errors import DataError, ModelError
 from jaxest.estimation import many_latent
 from jaxest.estimation.data_sets import DataSets
@@ -170,6 +171,10 @@ def _found(fit: Fit) -> Found:
 
 def _in_threads(function: Any, items: Iterable[Any]) -> Iterator[Any]:
     """In order, with only a few in hand at a time. XLA runs a batch mostly on one core."""
+
+    if Placement.current().devices:  # which take one batch at a time between them
+        yield from map(function, items)
+        return
 
     def call(item: Any) -> Any:
         with jax.enable_x64(True), np.errstate(all="ignore"):  # both are settings of a thread

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxest.numerics.linalg import eigh
 from jaxest.numerics.trees import Array, pytree, select
 from jaxest.solvers.lane import Code, Lane, SteppedSolver, all_finite, first_code, fresh_lanes, rounding
 
@@ -127,7 +128,7 @@ def _propose(
     information = memory.information + flatness(value, memory.basis, logarithmic)
     own = own_scale(information, memory.basis, theta, jnp)
     scale = jnp.clip(memory.scale, own, LONGEST_MEMORY * own)
-    curvatures, directions = jnp.linalg.eigh(information / scale / scale[:, None])
+    curvatures, directions = eigh(information / scale / scale[:, None])
     directions = directions / scale[:, None]
     # Absolute values turn a saddle's attraction into repulsion.
     firmness = jnp.maximum(jnp.abs(curvatures), RESOLVED)

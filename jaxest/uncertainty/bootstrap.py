@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from jaxest.errors import FitWarning, ModelError, whole_number
+from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.fit import Fit, frozen, normal_quantile
 from jaxest.estimation.fits import tally
 from jaxest.latent.alignment import align
@@ -76,6 +77,7 @@ class Bootstrap:
         return f"Bootstrap of {len(self.status):,} replicates: {tally(self.status)}\n\n{self.table()}"
 
 
+@as_fitted
 def bootstrap(
     fit: Fit, n: int, kind: str = "rows", cluster: Any = None, seed: int = 0, *, progress: bool | str = "auto"
 ) -> Bootstrap:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxest.errors import ModelError
+from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.fit import Fit, normal_quantile
 from jaxest.estimation.scalars import NOTICEABLE, public_values_of_each
 from jaxest.numerics.trees import Array, Params, take
@@ -25,6 +26,7 @@ class Derived(NamedTuple):
     interval: Array
 
 
+@as_fitted
 def delta(fit: Fit, fn: Callable[[Params], Any], level: float = 0.95) -> Derived:
     """The estimate, standard error and Wald interval of `fn(fit.params)`.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.errors import DataError, FitWarning, ModelError, whole_number
+from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.fit import Fit
 from jaxest.numerics.trees import take
 from jaxest.solvers.progress import Progress
@@ -31,6 +32,7 @@ class LikelihoodRatio:
     n_failed: int = 0
 
 
+@as_fitted
 def lr_test(
     small: Fit, large: Fit, bootstrap: int = 0, *, seed: int = 0, progress: bool | str = "auto"
 ) -> LikelihoodRatio:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxest.errors import FitWarning
+from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.fit import Fit, normal_quantile
 from jaxest.estimation.nearby import climb_from
 from jaxest.models.space import Space
@@ -23,6 +24,7 @@ OFF_THE_EDGE = 12.0  # a log or a logit
 ACCURACY = 1e-6  # standard errors
 
 
+@as_fitted
 def profile_interval(fit: Fit, name: str, level: float = 0.95) -> tuple[float, float]:
     """The values of one scalar that a likelihood-ratio test would not reject, with the other parameters refitted.
 

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.fit import Fit, frozen
 from jaxest.numerics.trees import Params
 from jaxest.uncertainty.checks import require_maximum
 
 
+@as_fitted
 def robust_se(fit: Fit, cluster: Any = None) -> Params:
     """Sandwich errors, shaped like `fit.se`. They hold where the model's variance or shape is wrong.
 
