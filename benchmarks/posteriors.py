@@ -1,7 +1,8 @@
 """NUTS against numpyro's defaults, and exact posteriors against a pass over their rows.
 
 Each sampler runs in a new process, so that compiling and warming up are counted. Both sides draw 4 chains of 1,000
-in float64, and the same code measures the smallest bulk effective sample size.
+in float64, and the same code measures the smallest bulk effective sample size. On one device numpyro's default
+runs its chains in turn.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from timing import print_versions, timed
 import jaxest as jx
 from jaxest.bayes.diagnostics import measures
 
-SHAPES = {"logistic": [(500, 5), (10_000, 20)], "linear": [(500, 5), (10_000, 20)], "mixture": [(500, 2), (10_000, 3)]}
+SHAPES = {"logistic": [(500, 5), (10_000, 20)], "linear": [(500, 5), (2000, 10)], "mixture": [(500, 2), (2000, 3)]}
 
 
 def make_data(kind, n, size, seed):
@@ -81,7 +82,7 @@ def run_one(sampler, kind, n, size, seed):
 
 
 def samplers(kinds, seed):
-    print(f"{'':22}{'jaxest':>20}{'numpyro, in turn':>20}{'numpyro, batched':>20}   ESS/s over the better")
+    print(f"{'':22}{'jaxest':>20}{'numpyro, default':>20}{'numpyro, batched':>20}   ESS/s against each")
     for kind in kinds:
         for n, size in SHAPES[kind]:
             runs = []
@@ -90,7 +91,7 @@ def samplers(kinds, seed):
                 runs.append(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
             cells = "".join(f"{seconds:9.1f} s {ess:5.0f} ESS"[-20:].rjust(20) for seconds, ess in runs)
             ours, *theirs = (ess / seconds for seconds, ess in runs)
-            print(f"{kind:9}{n:7,} x {size:<3}{cells}   {ours / max(theirs):.1f}x", flush=True)
+            print(f"{kind:9}{n:7,} x {size:<3}{cells}   {ours / theirs[0]:.1f}x, {ours / theirs[1]:.1f}x", flush=True)
 
 
 def exact(n):
@@ -127,6 +128,7 @@ if __name__ == "__main__":
         run_one(*json.loads(args.one))
     else:
         print_versions("numpyro")
-        samplers([kind for kind in args.only if kind in SHAPES], args.seed)
+        if kinds := [kind for kind in args.only if kind in SHAPES]:
+            samplers(kinds, args.seed)
         if "exact" in args.only:
             exact(args.rows)

@@ -72,7 +72,10 @@ def measures(draws: np.ndarray) -> np.ndarray:
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
     from scipy.special import ndtri
-    from scipy.stats import rankdata
 
-    ranks = rankdata(draws.reshape(-1, draws.shape[2]), axis=0)
+    def ranked(values: np.ndarray) -> np.ndarray:
+        _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+        return np.asarray(ties.cumsum() - (ties - 1) / 2)[which]
+
+    ranks = np.apply_along_axis(ranked, 0, draws.reshape(-1, draws.shape[2]))  # scipy.stats is slow to import
     return ndtri((ranks - 0.375) / (len(ranks) + 0.25)).reshape(draws.shape)

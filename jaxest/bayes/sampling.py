@@ -1,5 +1,6 @@
 """The course of a NUTS run: where chains start, how long they warm up, and when they sample again."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,10 @@ from jaxest.bayes.scatter import upper_root
 from jaxest.bayes.target import Target, on_statistics
 from jaxest.bayes.whitening import DENSE, correction, is_slight
 from jaxest.errors import ModelError
+from jaxest.estimation.objective import Objective
 from jaxest.estimation.problem import Problem
+from jaxest.estimation.summarised import SummarisedObjective
+from jaxest.numerics.threads import in_threads
 from jaxest.numerics.trees import concatenate, take, to_host
 from jaxest.solvers.progress import Progress
 
@@ -22,6 +26,7 @@ WINDOWS, LAST_WINDOW = np.array([50, 50, 100, 200, 500]), 60
 FEWEST_WINDOWS = 4  # without a peak to start from
 ACCEPTANCES = (0.8, 0.95, 0.99)  # each is tried if the one before diverges
 OVERDISPERSION = 1.5
+WORTH_THREADS = 256  # rows
 ROWS_IN_A_ROUND = 2e6  # so that a round on large data is short
 
 
@@ -32,8 +37,21 @@ class Plan(NamedTuple):
     target_accept: float | None
 
 
+def _target(peaks: Peaks, plan: Plan) -> Target:
+    objective = on_statistics(peaks)
+    in_pairs = _is_heavy(objective) and plan.chains % 2 == 0
+    return Target.of(replace(objective.for_lanes(2 if in_pairs else plan.chains), is_light=True))
+
+
+def _is_heavy(objective: Objective) -> bool:
+    """Whether batches of chains gain from a thread each. XLA runs one mostly on one core."""
+    rows = objective.rows
+    is_on_one_cpu = not (rows.place.memory or rows.place.devices or rows.feed) and objective.likelihood.takes_lanes
+    return is_on_one_cpu and not isinstance(objective, SummarisedObjective) and objective.n_rows >= WORTH_THREADS
+
+
 def sample(problem: Problem, peaks: Peaks, plan: Plan, rng: np.random.Generator, bar: Progress) -> Points:
-    target = Target.of(on_statistics(peaks).for_lanes(plan.chains))
+    target = _target(peaks, plan)
     run = _Run(target, peaks, plan, rng, bar)
     acceptances = ACCEPTANCES if plan.target_accept is None else (plan.target_accept,)
     run.warm_up(acceptances[0])
@@ -71,7 +89,7 @@ class _Run:
 
         def evaluated(z: np.ndarray) -> Chain:
             blank = Chain(z, np.full(n, UNKNOWN), 0 * z, steps, new_tuner(steps), keys.astype(np.uint32))
-            return to_host(advance(self.target, self.metric, blank, 0, 1, 0.0)[0])
+            return self._advance(blank, 0, 1, 0.0)[0]
 
         highest = np.minimum(evaluated(centres).potential + 20 * size + 100, UNKNOWN)
         starts, is_far = centres.copy(), np.ones(n, bool)
@@ -121,13 +139,21 @@ class _Run:
         self.metric = Metric(center, root)
         self.chains = chains._replace(z=z, gradient=gradient, step=steps, tuner=new_tuner(steps))
 
+    def _advance(self, chains: Chain, first: int, count: int, acceptance: float) -> tuple[Chain, Iteration]:
+        def of_batch(start: int) -> tuple[Chain, Iteration]:
+            own = take(chains, slice(start, start + width))
+            return to_host(advance(self.target, self.metric, own, first, count, acceptance))
+
+        width = self.target.objective.lanes if _is_heavy(self.target.objective) else self.plan.chains
+        each = in_threads if first else map  # the first call compiles
+        moved, seen = zip(*each(of_batch, range(0, self.plan.chains, width)), strict=True)
+        return concatenate(list(moved)), jax.tree.map(lambda *parts: np.hstack(parts), *seen)
+
     def _iterate(self, count: int, acceptance: float) -> Iteration:
         parts = []
         for start in range(0, count, self.round):
             length = min(self.round, int(count) - start)
-            self.chains, seen = to_host(
-                advance(self.target, self.metric, self.chains, self.done + 1, length, acceptance)
-            )
+            self.chains, seen = self._advance(self.chains, self.done + 1, length, acceptance)
             parts.append(take(seen, slice(length)))
             self.done += length
             if self.bar.is_due:

@@ -34,7 +34,7 @@ def on_statistics(peaks: Peaks) -> Objective:
     if objective.n_rows < WORTH_SUMMARISING or isinstance(objective, SummarisedObjective):
         return objective
     if LinearNormal.suits(model) and peaks.root is not None and np.linalg.cond(peaks.root) < WELL_CONDITIONED:
-        center = np.asarray(model.space.constraints["loc"].from_public(model.space.values_at(peaks.thetas[0])["loc"]))
+        center = np.asarray(_working(model.space, peaks.thetas[0])["loc"])
         if objective.n_rows > len(center):
             model = SummedFamilyLikelihood(model.space, _AboutThePeak.of(model, center), center)
     if not model.summed or model.latent or model.has_gaps:
@@ -50,6 +50,9 @@ def log_densities(objective: Objective, thetas: np.ndarray) -> np.ndarray:
     calls = np.resize(thetas, (-(-len(thetas) // np.prod(per_call)), *per_call, thetas.shape[1]))
     values = np.concatenate([objective.evaluate(_of_blocks, blocks).ravel() for blocks in calls])
     return np.nan_to_num(values[: len(thetas)], nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+
+
+_working = jit(lambda space, theta: space.constrain(theta))
 
 
 @jit

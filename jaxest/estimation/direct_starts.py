@@ -16,7 +16,7 @@ from jaxest.estimation.settings import MOST_RESTARTS
 from jaxest.models.coefficients import CoefficientPrior
 from jaxest.models.space import Space
 from jaxest.numerics.precision import jit
-from jaxest.numerics.trees import Array, Params
+from jaxest.numerics.trees import Array, Params, to_host
 from jaxest.solvers.driver import Batch
 from jaxest.solvers.evaluate import values_at
 from jaxest.solvers.newton import Newton
@@ -48,7 +48,7 @@ def at_rival_priors(space: Space, theta: np.ndarray, least: float) -> np.ndarray
     for name, prior in space.priors.items():
         if (centre := prior_centre(prior, values[name])) is not None and space.constraints[name].contains(centre):
             centres[name] = centre
-    gaps = _prior_gaps(space.priors, centres, values) if centres else {}
+    gaps = to_host(_prior_gaps(space.priors, centres, values)) if centres else {}
     centres = {name: centre for name, centre in centres.items() if least < gaps[name] < np.inf}
     return np.where(space.mask(centres), space.guess(values | centres) if centres else theta, np.nan)
 

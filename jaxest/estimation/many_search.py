@@ -1,8 +1,6 @@
 """Fitting many data sets: as lanes where the maximum is plainly regular, and else one at a time, with a verdict."""
 
-import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
@@ -20,13 +18,13 @@ from jaxest.estimation.messages import STATUS_MESSAGES
 from jaxest.estimation.parcels import LENGTHS, Found, Frame, Parcel, has_own_frames, parcels
 from jaxest.estimation.settings import Settings
 from jaxest.latent.base import LABEL
+from jaxest.numerics.threads import in_threads
 from jaxest.numerics.trees import put, take
 from jaxest.solvers.progress import Progress
 
 MOST_IN_A_LANE = 64  # coordinates; with more, a whole fit's own overhead no longer matters
 FEW_ROWS = 25  # for each parameter
 MOST_ENTRIES = 250_000_000  # data sets times the entries of `params`
-MOST_THREADS = 8
 
 
 class ManySearch:
@@ -169,24 +167,6 @@ def _found(fit: Fit) -> Found:
     return Found(fit.params, fit.se, np.array(fit.loglik), np.array(value))
 
 
-def _in_threads(function: Any, items: Iterable[Any]) -> Iterator[Any]:
-    """In order, with only a few in hand at a time. XLA runs a batch mostly on one core."""
-
-    if Placement.current().devices:  # which take one batch at a time between them
-        yield from map(function, items)
-        return
-
-    def call(item: Any) -> Any:
-        with jax.enable_x64(True), np.errstate(all="ignore"):  # both are settings of a thread
-            return function(item)
-
-    n_threads, pending, items = min(os.cpu_count() or 1, MOST_THREADS), [], iter(items)
-    if (first := next(items, None)) is None:
-        return
-    yield call(first)  # which compiles, once
-    with ThreadPoolExecutor(n_threads) as pool:
-        for item in items:
-            pending.append(pool.submit(call, item))
-            if len(pending) > n_threads:
-                yield pending.pop(0).result()
-        yield from (future.result() for future in pending)
+def _in_threads(function: Any, items: Iterator[Any]) -> Iterator[Any]:
+    """Several devices take one batch at a time between them."""
+    return map(function, items) if Placement.current().devices else in_threads(function, items)

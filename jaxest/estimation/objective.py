@@ -50,6 +50,7 @@ class Objective:
     lanes: int = static(default=1)
     # Forward mode is slower, but is immune to NaN in the branch that a `where` does not take.
     forward: bool = static(default=False)
+    is_light: bool = static(default=False)  # whether to keep a gradient's work in one core's cache
 
     @property
     def space(self) -> Space:
@@ -168,7 +169,7 @@ class Objective:
         def of_chunk(chunk: Any, weights: Array) -> Any:
             return evaluate(lambda theta: self.likelihood.chunk_loglik(self.space.constrain(theta), chunk, weights))
 
-        sums = total(of_chunk, self.rows, self.likelihood.width(self.lanes * tangents))
+        sums = total(of_chunk, self.rows, self.likelihood.width(self.lanes * tangents), light=self.is_light)
         return jax.tree.map(jnp.add, sums, evaluate(self.log_prior))
 
 

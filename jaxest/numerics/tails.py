@@ -18,10 +18,23 @@ def log1mexp(x: Array) -> Array:
     return jnp.where(is_near, jnp.log(-jnp.expm1(near)), jnp.log1p(-jnp.exp(far)))
 
 
+@jax.custom_jvp
+def _log1p_up_to_one(x: Array) -> Array:
+    """By the series of 2 artanh(x / (2 + x)). Unlike XLA's float64 logarithm on a CPU, it is vectorised."""
+    ratio = x / (2 + x)
+    square, series = ratio**2, 0.0
+    for k in range(16, 0, -1):
+        series = square * (1 / (2 * k + 1) + series)
+    return 2 * (ratio + ratio * series)
+
+
+_log1p_up_to_one.defjvps(lambda change, _, x: change / (1 + x))
+
+
 def log_logistic_tails(z: Array) -> tuple[Array, Array]:
     is_low = z < 0
     small = jnp.where(is_low, z, -z)  # not abs, whose branch at 0 must match the ones below
-    shared = jnp.log1p(jnp.exp(small))
+    shared = _log1p_up_to_one(jnp.exp(small))
     return jnp.where(is_low, z, 0.0) - shared, jnp.where(is_low, 0.0, -z) - shared
 
 
