@@ -45,6 +45,7 @@ class _OnOwnRows(SteppedSolver):
 
     solver: SteppedSolver
     own: Own
+    has_history = False
 
     def init(self, objective: Any, thetas: np.ndarray, sets: Any = None, **options: Any) -> Lane:
         lanes = self.solver.init(objective, thetas, **options)

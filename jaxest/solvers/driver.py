@@ -76,8 +76,9 @@ class Batch:
         is_few = place.count > 1 and not objective.rows.feed and objective.n_rows <= FEW_ROWS * place.count
         groups = place.count if is_few and objective.for_lanes(width).lanes > 1 else 1
         objective = objective.for_lanes(-(-width // groups))
+        steps = FIRST_ROUND
         for start in range(0, len(index), size := groups * objective.lanes):
-            self._run_block(objective, index[start : start + size], until, tol, groups)
+            steps = self._run_block(objective, index[start : start + size], until, tol, groups, steps)
         return index
 
     def switch(self, solver: Solver, objective: Any) -> None:
@@ -109,13 +110,13 @@ class Batch:
         if steps and self.keeps_history:
             self._rounds.append((np.array([i]), objective.n_rows, take(concatenate(steps), np.s_[:, None])))
 
-    def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float, groups: int) -> None:
-        """Each of several `groups` of lanes has a device of its own."""
+    def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float, groups: int, steps: int) -> int:
+        """Each of several `groups` of lanes has a device of its own. Takes and returns the length of a round."""
         lanes, place = take(self.lanes, np.resize(block, groups * objective.lanes)), _place(objective)
         lanes.code[len(block) :] = Code.STALLED  # padding
         run = Run(self, block, lanes, until, tol)  # which a checkpoint may have taken some or all of the way
         self._rounds += [(block, objective.n_rows, Trace(*trace)) for trace in run.traces]
-        lanes, steps, is_active = run.lanes, FIRST_ROUND, _is_active(run.lanes, until).any()
+        lanes, is_active = run.lanes, _is_active(run.lanes, until).any()
         run_round = _round if groups == 1 else _round_on_each
         while is_active:
             started = time.perf_counter()
@@ -134,6 +135,7 @@ class Batch:
                 steps = int(np.clip(ROUND_SECONDS * done / elapsed, 1, LONGEST_ROUND))
             self.on_round()
         put(self.lanes, block, take(jax.tree.map(np.asarray, lanes), slice(len(block))))
+        return steps
 
 
 def trace_of(objective: Any, n_iter: int, value: float, theta: np.ndarray) -> Trace:
@@ -199,7 +201,7 @@ def _round(
             i + 1,
         )
 
-    shape = (LONGEST_ROUND, width)
+    shape = (LONGEST_ROUND if solver.has_history else 1, width)
     empty = Trace(
         np.zeros(shape, bool), np.zeros(shape, int), np.zeros(shape), np.zeros(shape), jnp.zeros((*shape, recorded))
     )

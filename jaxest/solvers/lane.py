@@ -49,6 +49,8 @@ class Solver(ABC):
 class SteppedSolver(Solver):
     """A pytree, whose steps are compiled and batched."""
 
+    has_history = True  # whether anything reads the trace of its steps
+
     @abstractmethod
     def step(self, objective: Any, lane: Lane, tol: Array) -> Lane:
         """One pass over the data."""
