@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCH ?= mixtures other_mixtures latent_classes selection regression families
+BENCH ?= mixtures other_mixtures latent_classes selection regression families posteriors many_fits hmm
 
 .PHONY: demo test lint bench
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import jaxest as jx
-from jaxest.data import in_place, rows, source, survey
+from jaxest.data import in_place, sizes, source, survey
 
 N = 3000
 rng = np.random.default_rng(0)
@@ -47,7 +47,7 @@ def mixture(own=lambda values: values, **options):
 
 
 def stream_everything():
-    source.MOST_LOADED, rows.LARGEST_BLOCK, survey.DIGEST, survey.POOL = 0, 512, (128, 2**23), (1024, 2**23)
+    source.MOST_LOADED, sizes.LARGEST_BLOCK, survey.DIGEST, survey.POOL = 0, 512, (128, 2**23), (1024, 2**23)
 
 
 def on_three_devices():

@@ -201,7 +201,7 @@ def test_lazy_rows_are_the_eager_ones_and_any_model_fits_them(small_pieces, rng)
 
 
 def test_nothing_as_long_as_lazy_data_is_allocated(small_pieces, monkeypatch):
-    monkeypatch.setattr("jaxest.data.rows.LARGEST_BLOCK", 2**14)
+    monkeypatch.setattr("jaxest.data.sizes.LARGEST_BLOCK", 2**14)
     n, truth = 3_000_000, {"loc": 3.0, "scale": 2.0}
     assert len(jx.simulate(jx.Normal(), truth, 10**9, seed=0, lazy=True)[-5:]) == 5
     jx.fit_mle(jx.Normal(), jx.simulate(jx.Normal(), truth, 20_000, seed=0, lazy=True))  # compiles

@@ -14,6 +14,7 @@ from jaxest.bayes.peaks import find_peaks
 from jaxest.bayes.priors import coverage, names_of
 from jaxest.bayes.propriety import improper, refuse_flat_components, refuse_if_improper
 from jaxest.bayes.sampling import Plan, sample
+from jaxest.data.in_place import in_place_if_large
 from jaxest.data.placement import Placement
 from jaxest.errors import DataError, ModelError
 from jaxest.estimation.fitting import pose
@@ -39,7 +40,8 @@ class Inquiry:
 
     def pose(self, data: Any, counts: Any) -> Problem:
         with self.place.in_use():
-            return self._pose(data, counts)
+            problem = self._pose(data, counts)
+            return replace(problem, binding=replace(problem.binding, data=in_place_if_large(problem.binding.data)))
 
     def _pose(self, data: Any, counts: Any) -> Problem:
         use_priors = getattr(self.model, "has_prior", False)

@@ -9,7 +9,7 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.dataset as ds  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
-from jaxest.data.rows import block_size
+from jaxest.data.sizes import block_size
 from jaxest.data.source import Source
 from jaxest.errors import DataError
 

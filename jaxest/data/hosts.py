@@ -15,7 +15,7 @@ from jax.experimental import multihost_utils
 
 from jaxest.data.left_out import LeftOut
 from jaxest.data.pieces import Piece, Pieces, UsedRows, Weighing
-from jaxest.data.rows import block_size
+from jaxest.data.sizes import block_size
 from jaxest.data.source import Source, source_of
 from jaxest.data.table import Table, is_name, own_copy
 from jaxest.errors import DataError, ModelError

@@ -12,7 +12,8 @@ import numpy as np
 from jaxest.data.dataset import Dataset
 from jaxest.data.feed import HostFeed, as_block, changed, checksum, specimen
 from jaxest.data.placement import Placement
-from jaxest.data.rows import Rows, block_size, bucket, cells_in_row
+from jaxest.data.rows import Rows, cells_in_row
+from jaxest.data.sizes import block_size, bucket
 from jaxest.numerics.trees import take
 
 MOST_COPIED = 2**29  # bytes, to devices that use the host's memory

@@ -1,11 +1,10 @@
-"""Rows on the device, and the one sum over them. Nothing else in the package knows about chunks."""
+"""Rows on the device, and the one sum over them. No other layer knows about chunks."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
@@ -14,19 +13,14 @@ import numpy as np
 
 from jaxest.data.memory import gigabytes
 from jaxest.data.placement import AXIS, ONE_CPU, SHARED, SPLIT, Placement
+from jaxest.data.sizes import LARGEST_CHUNK, SCRATCH, SMALLEST_CHUNK, bucket, chunk_size, even_length
 from jaxest.errors import DataError
+from jaxest.numerics import threads
 from jaxest.numerics.narrowing import in_float32
 from jaxest.numerics.trees import Array, power_of_two, pytree, static, take, to_host
 
-LARGEST_CHUNK = 4096
-SMALLEST_CHUNK = 64
-# Numbers that the work on one chunk may hold. Work too light to gain from threads stays in one core's cache.
-SCRATCH, LIGHT_SCRATCH = 2**20, 2**14
-# On an accelerator a chunk must fill the device, and may take this share of its memory several times over.
-LARGEST_ACCELERATED, SCRATCH_SHARE = 2**18, 1 / 64
 # The stretches that threads take do not depend on the number of cores, so neither does the rounding.
 WORTH_THREADS, STRETCH, MOST_STRETCHES = 2**17, 2**19, 16
-BLOCK_CELLS, LARGEST_BLOCK = 2**20, 2**17  # of rows that are not on the device, brought there at once
 
 T = TypeVar("T")
 
@@ -98,7 +92,7 @@ def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = 
     filled = min(power_of_two(max(n, SMALLEST_CHUNK, capacity)), -(-n // LARGEST_CHUNK) * LARGEST_CHUNK)
     length = filled if differentiable else bucket(max(filled, capacity))
     if where.count > 1:
-        length = _even_length(max(n, capacity, SMALLEST_CHUNK), where.count)
+        length = even_length(max(n, capacity, SMALLEST_CHUNK), where.count)
     if where != ONE_CPU:  # its chunks may reach further
         filled = length
 
@@ -158,16 +152,15 @@ def in_threads(function: Callable[[Rows], Any], rows: Rows) -> Any:
     if n < WORTH_THREADS or rows.place.devices or rows.place.memory or (rows.feed and rows.feed.is_sequential):
         return to_host(function(rows))
 
-    def of_stretch(start: int, end: int) -> Any:
-        with jax.enable_x64(True):  # the caller's mode may be its own thread's
-            return to_host(function(rows._replace(used=np.int64(end), skipped=np.int64(start))))
+    def of_stretch(ends: tuple[int, int]) -> Any:
+        return to_host(function(rows._replace(skipped=np.int64(ends[0]), used=np.int64(ends[1]))))
 
     n_parts = min(max(power_of_two(n / STRETCH), 2), MOST_STRETCHES)
     step = rows.feed.size if rows.feed else LARGEST_CHUNK
     starts = [n * i // n_parts // step * step for i in range(n_parts)]
-    constant = of_stretch(0, 0)  # which also compiles
-    with ThreadPoolExecutor(os.cpu_count()) as pool, np.errstate(all="ignore"):
-        parts = pool.map(of_stretch, starts, [*starts[1:], n])
+    constant = next(threads.in_threads(of_stretch, [(0, 0)]))  # which also compiles
+    with np.errstate(all="ignore"):
+        parts = threads.in_threads(of_stretch, pairwise([*starts, n]))
         return jax.tree.map(lambda own, *sums: sum(sums) - (n_parts - 1) * own, constant, *parts)
 
 
@@ -235,7 +228,7 @@ def _evened(columns: Any, weights: Array, count: int, xp: Any) -> tuple[Any, Arr
     """Padded, if `count` devices cannot share them as they are."""
     if (n := len(weights)) % count == 0:
         return columns, weights
-    length = _even_length(n, count)
+    length = even_length(n, count)
     return take(jax.tree.map(xp.asarray, columns), xp.arange(length) % n), xp.pad(weights, (0, length - n))
 
 
@@ -329,47 +322,8 @@ def cells_in_row(columns: Any) -> int:
     return sum(math.prod(column.shape[1:]) for column in jax.tree.leaves(columns))
 
 
-def block_size(width: int) -> int:
-    """For rows of this many cells."""
-    return min(power_of_two(max(BLOCK_CELLS / max(width, 1) / 1.5, SMALLEST_CHUNK)), LARGEST_BLOCK)
-
-
 def _chunk_size(rows: Rows, width: int, light: bool) -> int:
-    length = rows.feed.size if rows.feed else len(rows.weights)
-    dividing = length & -length
-    if rows.place.memory:
-        fitting = power_of_two(max(_scratch(rows.place) / width, SMALLEST_CHUNK))
-        return min(fitting, LARGEST_ACCELERATED, max(length // 4, 4 * LARGEST_CHUNK), dividing)
-    fitting = power_of_two(max(SCRATCH // width, SMALLEST_CHUNK))
-    if light:
-        fitting = min(fitting, power_of_two(max(LIGHT_SCRATCH // width, 256)))
-    # A small bucket is cut in four, so that at most a quarter of it is wasted on padding.
-    return min(fitting, LARGEST_CHUNK, power_of_two(max(length // 4, 128)), dividing)
-
-
-def most_lanes(place: Placement, width: Callable[[int], int], wanted: int) -> int:
-    """As many of those wanted as leave an accelerator room for a chunk. `width` is a function of their number."""
-    while wanted > 1 and place.memory and width(wanted) * LARGEST_CHUNK > _scratch(place):
-        wanted //= 2
-    return wanted
-
-
-def _scratch(place: Placement) -> float:
-    return SCRATCH_SHARE * place.memory / 8
-
-
-def _even_length(n: int, count: int) -> int:
-    """Of arrays that `count` devices share. Fine buckets keep the last from getting little but padding."""
-    share = -(-n // count)
-    step = power_of_two(share) // (8 if share > LARGEST_CHUNK // 4 else 1)
-    return count * -(-share // step) * step
-
-
-def bucket(length: int) -> int:
-    """A power of two; for large data, where the padding costs device memory, an eighth of the way to one."""
-    coarse = power_of_two(length)
-    step = coarse if coarse <= 2**20 else coarse // 16
-    return -(-length // step) * step
+    return chunk_size(rows.feed.size if rows.feed else len(rows.weights), rows.place, width, light)
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

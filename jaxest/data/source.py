@@ -11,7 +11,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from jaxest.data.memory import require_memory
-from jaxest.data.rows import Feed, block_size
+from jaxest.data.rows import Feed
+from jaxest.data.sizes import block_size
 from jaxest.errors import DataError, ModelError
 
 MOST_LOADED = 2**23  # cells; a source no larger is simply read into memory

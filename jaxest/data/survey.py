@@ -17,7 +17,8 @@ from jaxest.data.hosts import HostsPieces, HostsSource
 from jaxest.data.hosts_feed import hosts_feed
 from jaxest.data.left_out import LeftOut
 from jaxest.data.pieces import Piece, Pieces, UsedRows, Weighing, as_floats
-from jaxest.data.rows import block_size, cells_in_row
+from jaxest.data.rows import cells_in_row
+from jaxest.data.sizes import block_size
 from jaxest.data.source import NotRowwise, Source
 from jaxest.data.streamed import Stream, Streamed
 from jaxest.data.table import Table

@@ -3,7 +3,7 @@
 from typing import cast
 
 from jaxest.data.memory import require_device_memory, require_memory
-from jaxest.data.rows import SMALLEST_CHUNK
+from jaxest.data.sizes import SMALLEST_CHUNK
 from jaxest.estimation.settings import Settings
 from jaxest.latent.base import Latent
 from jaxest.models.likelihood import Likelihood

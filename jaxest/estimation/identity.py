@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import block_size, cells_in_row, widen
+from jaxest.data.rows import cells_in_row, widen
+from jaxest.data.sizes import block_size
 from jaxest.data.streamed import Streamed
 from jaxest.numerics.packing import signature
 from jaxest.numerics.tracing import Traced

@@ -13,7 +13,8 @@ import numpy as np
 from jaxest.data.blame import Blame
 from jaxest.data.dataset import Dataset
 from jaxest.data.memory import require_memory
-from jaxest.data.rows import Feed, Rows, block_size, cells_in_row, to_rows, widen
+from jaxest.data.rows import Feed, Rows, cells_in_row, to_rows, widen
+from jaxest.data.sizes import block_size
 from jaxest.data.source import Source
 from jaxest.data.table import Table, own_copy
 from jaxest.errors import DataError, ModelError

@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import SMALLEST_CHUNK, cells_in_row, stacked_rows
+from jaxest.data.rows import cells_in_row, stacked_rows
+from jaxest.data.sizes import SMALLEST_CHUNK
 from jaxest.data.streamed import Stream, Streamed
 from jaxest.estimation.objective import Objective
 from jaxest.numerics.trees import Array, power_of_two, pytree, take

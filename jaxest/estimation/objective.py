@@ -9,18 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.data.rows import (
-    Rows,
-    each_row,
-    in_blocks,
-    in_threads,
-    is_real,
-    most_lanes,
-    row_at,
-    total,
-    unpadded,
-    weighted_sum,
-)
+from jaxest.data.rows import Rows, each_row, in_blocks, in_threads, is_real, row_at, total, unpadded, weighted_sum
+from jaxest.data.sizes import most_lanes
 from jaxest.estimation.expected import Expected
 from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space

@@ -43,7 +43,8 @@ class Replicates(NamedTuple):
 def block_width(fit: Fit, n_rows: int, n: int) -> int:
     cells = n_rows + fit.n_params**2
     most = LARGEST_BLOCK if _is_small_and_regular(fit) and not fit._likelihood.latent else SLOW_BLOCK
-    return min(most, power_of_two(n), power_of_two(MOST_CELLS / cells / 2)) if fit._likelihood.takes_lanes else 1
+    most = most if n > WIDEST // 2 else min(most, power_of_two(n))  # so that the usual counts share one program
+    return min(most, power_of_two(MOST_CELLS / cells / 2)) if fit._likelihood.takes_lanes else 1
 
 
 def refit(fit: Fit, data: Dataset, block: Block, width: int, *, search: bool = False) -> Replicates:
