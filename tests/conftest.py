@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -9,7 +10,14 @@ import jaxest  # noqa: F401  (turns on 64-bit mode before any test makes an arra
 # Compiling is most of the suite's time, and these halve it. With XLA_FLAGS set, even to "", they are left out.
 QUICK_TO_COMPILE = ["--xla_backend_optimization_level=1"]
 QUICK_TO_COMPILE += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
-os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_TO_COMPILE))
+IS_HURRIED = os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_TO_COMPILE)) == " ".join(QUICK_TO_COMPILE)
+# These spend their time running programs. The others are quickest with no optimisation at all.
+RUN_LONG = ("large", "accelerators", "data", "hmm", "chain", "many", "programs", "sampled", "selection", "minibatches")
+
+# Tracing makes many objects, and records where each operation came from.
+gc.set_threshold(100_000, 50, 100)
+jax.config.update("jax_traceback_in_locations_limit", 0)
+jax.config.update("jax_include_full_tracebacks_in_locations", False)
 
 
 @pytest.fixture
@@ -18,10 +26,13 @@ def rng():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _forget_compiled_programs():
+def _own_compiled_programs(request):
     """Each compiled program holds memory maps, and a process has a limited number."""
+    runs_long = request.path.stem.removeprefix("test_").startswith(RUN_LONG)
+    jax.config.update("jax_disable_most_optimizations", IS_HURRIED and not runs_long)
     yield
     jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture
