@@ -12,7 +12,19 @@ QUICK_TO_COMPILE = ["--xla_backend_optimization_level=1"]
 QUICK_TO_COMPILE += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
 IS_HURRIED = os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_TO_COMPILE)) == " ".join(QUICK_TO_COMPILE)
 # These spend their time running programs. The others are quickest with no optimisation at all.
-RUN_LONG = ("large", "accelerators", "data", "hmm", "chain", "many", "programs", "sampled", "selection", "minibatches")
+RUN_LONG = (
+    "large",
+    "accelerators",
+    "checkpoints",
+    "data",
+    "hmm",
+    "chain",
+    "many",
+    "programs",
+    "sampled",
+    "selection",
+    "minibatches",
+)
 
 # Tracing makes many objects, and records where each operation came from.
 gc.set_threshold(100_000, 50, 100)

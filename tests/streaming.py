@@ -8,13 +8,13 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
-from jaxest.data import rows, source, survey
+from jaxest.data import sizes, source, survey
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(source, "MOST_LOADED", 0)
-    monkeypatch.setattr(rows, "LARGEST_BLOCK", 1024)
+    monkeypatch.setattr(sizes, "LARGEST_BLOCK", 1024)
     monkeypatch.setattr(survey, "DIGEST", (128, 2**23))
     monkeypatch.setattr(survey, "POOL", (1024, 2**23))
 

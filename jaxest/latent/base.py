@@ -97,6 +97,8 @@ class Latent(Likelihood):
         top = scores.max(axis=0)
         if self.is_hard:
             return top, (scores.argmax(axis=0) == jnp.arange(self.k)[:, None]) * weights
+        # A maximum's derivative looks for an equal value, and finds none if XLA computes the scores twice, differently.
+        top = jax.lax.stop_gradient(top)
         odds = jnp.exp(scores - top)
         norm = odds.sum(axis=0)
         return top + jnp.log(norm), odds * (weights / norm)
