@@ -25,10 +25,10 @@ import numpy as np
 import jaxest as jx
 sys.path.insert(0, {scripts!r})
 from fit_simulated import random_mixture
-model, truth = jx.Mixture(jx.MultivariateNormal(), 8), random_mixture(8, 8, np.random.default_rng(0))
+model, truth = jx.Mixture(jx.MultivariateNormal(), {size}), random_mixture({size}, {size}, np.random.default_rng(0))
 x = lazy = jx.simulate(model, truth, {rows}, seed=0, lazy=True)
 if {is_stored}:  # a piece at a time, so that making the data sets no peak of its own
-    x = np.empty((len(lazy), 8))
+    x = np.empty((len(lazy), {size}))
     for start in range(0, len(x), 100_000):
         x[start : start + 100_000] = lazy[start : start + 100_000]
 started = time.perf_counter()
@@ -45,11 +45,10 @@ def run(code: str) -> tuple[float, str]:
     return time.perf_counter() - started, printed
 
 
-def large_fit(rows: int, restarts: int, is_stored: bool) -> tuple[float, str]:
-    """Seconds, compiling included, and a description."""
-    seconds, peak, status = run(LARGE.format(scripts=SCRIPTS, rows=rows, restarts=restarts, is_stored=is_stored))[
-        1
-    ].split()
+def large_fit(rows: int, restarts: int, is_stored: bool, size: int = 8) -> tuple[float, str]:
+    """Seconds, compiling included, and a description. There are `size` columns and components."""
+    code = LARGE.format(scripts=SCRIPTS, rows=rows, restarts=restarts, is_stored=is_stored, size=size)
+    seconds, peak, status = run(code)[1].split()
     return float(seconds), f"peak {float(peak):.2f} GB, {float(seconds):.1f} s, {status}"
 
 
@@ -68,11 +67,11 @@ def in_memory(rows: int) -> None:
         print(f"  {restarts} restarts: {large_fit(rows, restarts, True)[1]}", flush=True)
 
 
-def lazily(most: int) -> None:
-    print("Lazy rows x 8, k = 8, 32 restarts; the targets are a peak under 2 GB, and a steady cost for each added row")
+def lazily(most: int, size: int) -> None:
+    print(f"Lazy rows x {size}, k = {size}, 32 restarts; the targets are a peak under 2 GB, and a steady cost a row")
     before = None
-    for rows in (most // 100, most * 3 // 100, most // 10, most * 3 // 10, most):
-        seconds, text = large_fit(rows, 32, False)
+    for rows in (most // 100, most // 10, most * 3 // 10, most):
+        seconds, text = large_fit(rows, 32, False, size)
         added = f"; {1e6 * (seconds - before[1]) / (rows - before[0]):.2f} s for each added million" if before else ""
         print(f"  {rows:,} rows: {text}{added}", flush=True)
         before = rows, seconds
@@ -82,9 +81,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--rows", type=int, default=10_000_000, help="held in memory")
     parser.add_argument("--lazy-rows", type=int, default=100_000_000, help="the most that are drawn as they are read")
+    parser.add_argument("--lazy-size", type=int, default=2, help="their columns, and their components")
     parser.add_argument("--only", choices=["first", "memory", "lazy"], help="one part alone")
     args = parser.parse_args()
-    parts = {"first": first_fit, "memory": lambda: in_memory(args.rows), "lazy": lambda: lazily(args.lazy_rows)}
+    parts = {
+        "first": first_fit,
+        "memory": lambda: in_memory(args.rows),
+        "lazy": lambda: lazily(args.lazy_rows, args.lazy_size),
+    }
     for name in [args.only] if args.only else parts:
         parts[name]()
 

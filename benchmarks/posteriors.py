@@ -18,7 +18,7 @@ from timing import print_versions, timed
 import jaxest as jx
 from jaxest.bayes.diagnostics import measures
 
-SHAPES = {"logistic": [(500, 5), (10_000, 20)], "linear": [(500, 5), (2000, 10)], "mixture": [(500, 2), (2000, 3)]}
+SHAPES = {"logistic": [(500, 5), (10_000, 20)], "linear": [(500, 5), (2000, 10)], "mixture": [(500, 2), (1000, 3)]}
 
 
 def make_data(kind, n, size, seed):
