@@ -1,8 +1,11 @@
 """Exact posteriors against closed forms, the chain rule of probability, and the grid."""
 
+import pickle
+
 import mpmath
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import special, stats
 
@@ -147,6 +150,15 @@ def test_later_batches_may_bring_new_levels_and_reuse_a_buffer(rng):
     posterior = jx.fit_posterior(jx.Bernoulli(p=jx.Choice([0.2, 0.8])), buffer)
     buffer[:] = 0
     assert posterior.update(buffer).exact.probs == pytest.approx([16 / 17, 1 / 17])
+
+
+def test_a_long_run_of_updates_pickles_and_polars_labels_are_joined():
+    posterior = jx.fit_posterior(jx.Bernoulli(p=jx.Beta(1, 1)), [1])
+    for _ in range(600):
+        posterior = posterior.update([0])
+    assert repr(pickle.loads(pickle.dumps(posterior)).update([1]).exact) == "Beta(a=3, b=601)"
+    first, second = (pl.DataFrame({"y": list(own)}, {"y": pl.Categorical}) for own in ("cbc", "ac"))
+    assert jx.fit_posterior(jx.Categorical(), first).update(second).levels == ["a", "b", "c"]
 
 
 def test_a_choice_gives_each_hypothesis_its_probability():

@@ -1,7 +1,7 @@
 """The data that a posterior has seen, kept so that more can be added to them."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ from jaxest.data.in_place import InPlace, in_place_if_large
 from jaxest.data.source import source_of
 from jaxest.data.table import Table, cells_of, is_name, numeric, quoted
 from jaxest.errors import DataError
+from jaxest.families.labels import ordered_levels
 
 
 @dataclass(frozen=True)
 class Batch:
     data: Any
     counts: Any
-    earlier: "Batch | None"
+    earlier: tuple["Batch", ...]
     guard: Dataset  # which can tell whether arrays too large to copy have changed
 
     @classmethod
@@ -30,19 +31,17 @@ class Batch:
             if all(type(array) is np.ndarray for array in (data.values() if isinstance(data, dict) else [data])):
                 guard = in_place_if_large(Dataset(data))
             data, guard = (data, guard) if isinstance(guard, InPlace) else (_copied(data), Dataset(None))
-        return cls(data, copy.deepcopy(counts), earlier, guard)
+        before = (*earlier.earlier, replace(earlier, earlier=())) if earlier else ()
+        return cls(data, copy.deepcopy(counts), before, guard)
 
     def together(self, is_later: bool = False) -> tuple[Any, Any]:
-        """The data and the counts of this batch and all those before it."""
-        batches: list[Batch] = [self]
-        while batches[-1].earlier:
-            batches.append(batches[-1].earlier)
-        for batch in batches[1:] + [self] * is_later:
+        """The data and the counts of this batch and all those before it. `is_later` if this one may have changed too."""
+        batches = [*self.earlier, self]
+        for batch in batches if is_later else self.earlier:
             with batch.guard.unchanged():
                 pass
         if len(batches) == 1:
             return self.data, self.counts
-        batches.reverse()
         tables = [Table(batch.data) for batch in batches]
         each = [table.weights(batch.counts, "counts") for table, batch in zip(tables, batches, strict=True)]
         counts = None
@@ -72,11 +71,11 @@ def _joined(parts: list[Any]) -> Any:
     """One column from several. The first one's order of levels is kept."""
     import pandas as pd
 
-    dtype = getattr(parts[0], "dtype", None)
-    if (levels := getattr(dtype, "categories", None)) is not None:
+    dtype, ordered = getattr(parts[0], "dtype", None), ordered_levels(parts[0])
+    if levels := ordered or (isinstance(dtype, pd.CategoricalDtype) and list(dtype.categories)):
         cells = np.concatenate([np.asarray(cells_of(part), object) for part in parts])
         levels = list(dict.fromkeys([*levels, *pd.unique(cells[~pd.isna(cells)])]))
-        return pd.Categorical(cells, levels, getattr(dtype, "ordered", type(dtype).__name__ == "Enum"))
+        return pd.Categorical(cells, levels, bool(ordered))
     try:
         parts = [numeric(part, "") for part in parts]
     except DataError:  # labels
