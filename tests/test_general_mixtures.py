@@ -203,3 +203,10 @@ def test_laplace_components_sit_on_weighted_medians(y):
 def test_wrong_mixtures_are_named(lines, make, error, cause):
     with pytest.raises(error, match=cause):
         jx.fit_mle(make(), lines)
+
+
+def test_a_custom_component_names_the_row_that_it_cannot_read(y):
+    y[5] = np.nan
+    component = jx.Model(lambda p, value: -0.5 * (value - p["loc"]) ** 2, {"loc": jx.real()})
+    with pytest.raises(jx.DataError, match="NaN or infinite values in row 5"):
+        jx.fit_mle(jx.Mixture(component, 2), y, restarts=2)

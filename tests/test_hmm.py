@@ -305,3 +305,21 @@ def test_wrong_data_are_refused(sequence, data, counts, match):
 def test_states_are_sorted_only_if_nothing_tells_them_apart(model, is_sorted):
     problem = pose(model, {"x": np.arange(4.0), "y": np.arange(4.0)}, None, None, None, use_priors=model.has_prior)
     assert problem.binding.likelihood.exchangeable == is_sorted
+
+
+def test_tables_in_a_list_keep_their_own_sequences(fit, sequences):
+    model, (a, b, c) = jx.HMM(jx.Normal(), 2, sequence="id"), sequences[3:6]
+    first = {"id": np.repeat([1, 2], [len(a), len(b)]), "y": np.r_[a, b]}
+    listed = jx.log_likelihood(model, [first, {"id": np.ones(len(c), int), "y": c}])(fit.params)
+    assert listed == pytest.approx(fit.log_prob([a, b, c]).sum())
+
+
+def test_what_cannot_happen_has_no_probability_and_cannot_be_fitted():
+    def one_way(first_row):
+        return jx.HMM(jx.Categorical(np.eye(2)), 2, initial=[1, 0], transition=[first_row, [0, 1]])
+
+    known = jx.fit_mle(one_way([0.5, 0.5]), [0, 0, 1])
+    assert np.exp(known.log_prob([0, 1, 0, 1])) == pytest.approx([1, 0.5, 0, 0])
+    assert jx.log_likelihood(known.model, [0, 1, 0])({}) == -np.inf
+    with pytest.raises(jx.DataError, match="from row 3"):
+        jx.fit_mle(one_way([NAN, NAN]), [0, 0, 1, 0, 1], restarts=2)

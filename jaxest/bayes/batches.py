@@ -35,7 +35,7 @@ class Batch:
         return cls(data, copy.deepcopy(counts), before, guard)
 
     def together(self, is_later: bool = False) -> tuple[Any, Any]:
-        """The data and the counts of this batch and all those before it. `is_later` if this one may have changed too."""
+        """The data and the counts of this batch and all those before it. If `is_later`, it too may have changed."""
         batches = [*self.earlier, self]
         for batch in batches if is_later else self.earlier:
             with batch.guard.unchanged():

@@ -203,6 +203,13 @@ class Posterior:
         """
         require_x64()
         batch = Batch.of(data, counts, self._batch)
+        if self._likelihood.sequential:
+            forms = {self._reading.holds_several(Table(own.data)) for own in (batch, self._batch)}  # type: ignore[attr-defined]
+            if len(forms) > 1:
+                raise DataError(
+                    "One batch is a single sequence and the other is several. To add sequences, pass every batch as "
+                    "a list; to continue one, pass arrays."
+                )
         is_local = not self._inquiry.place.everywhere  # or the other processes have new rows too
         if is_local and (rows := self._as_before(batch)) and (belief := self._belief.updated(rows)):
             return replace(self, n_obs=_whole(self.n_obs + rows.n_obs), _belief=belief, _batch=batch)

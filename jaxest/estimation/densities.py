@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxest.data.rows import Rows, total
 from jaxest.errors import ModelError
 from jaxest.estimation.fitting import pose
+from jaxest.estimation.objective import finite_or_impossible
 from jaxest.models.likelihood import Estimable, Likelihood
 from jaxest.numerics.precision import jit
 from jaxest.numerics.trees import Array, Params
@@ -56,4 +57,5 @@ def _evaluate(likelihood: Likelihood, rows: Rows, params: Params) -> Array:
 @jit
 def _total(likelihood: Likelihood, rows: Rows, values: Params) -> Array:
     params = likelihood.space.from_public(likelihood.space.fixed | values)
-    return total(partial(likelihood.chunk_loglik, params), rows, likelihood.width()) + likelihood.log_prior(params)
+    loglik = total(partial(likelihood.chunk_loglik, params), rows, likelihood.width())
+    return finite_or_impossible(loglik) + likelihood.log_prior(params)

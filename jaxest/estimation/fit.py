@@ -166,7 +166,10 @@ class Fit:
 
         In an HMM it is given the earlier steps, so a sequence's add up to its log-likelihood.
         """
-        return self._by_row(data, row_logliks)
+        logs = self._by_row(data, row_logliks)
+        if self._likelihood.sequential and np.isneginf(logs).any():  # nothing follows a step that cannot happen
+            logs[np.isnan(self.filtered(data)[:, 0])] = -np.inf
+        return logs
 
     @as_fitted
     def predict(self, data: Any) -> np.ndarray:

@@ -7,17 +7,20 @@ import numpy as np
 
 from jaxest.data.rows import Rows
 from jaxest.data.sequences import Sequences
+from jaxest.data.table import in_all_rows
 from jaxest.errors import DataError
 from jaxest.estimation.chain_objective import in_best_order
+from jaxest.estimation.direct_starts import why_not_finite
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.numerical_em import fit_memberships
-from jaxest.estimation.objective import finite_or_impossible
+from jaxest.estimation.objective import finite_or_impossible, row_logliks
 from jaxest.estimation.race import Race
 from jaxest.estimation.verdict import Verdict
 from jaxest.latent.base import Latent
 from jaxest.latent.chain import has_forbidden_moves, treats_states_alike
 from jaxest.latent.hmm_starts import ChainStarts
 from jaxest.latent.starts import MixtureStarts, summed_m_step
+from jaxest.numerics.special import LOG_ZERO
 from jaxest.numerics.trees import Params, power_of_two
 from jaxest.solvers.driver import trace_of
 from jaxest.solvers.evaluate import value_at
@@ -45,7 +48,25 @@ def search_latent(race: Race, guess: Params) -> tuple[int, Verdict]:
 
 def climb_latent(race: Race, guess: Params) -> int:
     """The search without its verdict. Returns the width of its last batch."""
-    return _Search(race, guess).run()
+    width = _Search(race, guess).run()
+    if not (race.values[race.live()] > 1e-10 * LOG_ZERO).any():
+        _refuse_if_impossible(race, race.likelihood.space.guess(guess))
+    return width
+
+
+def _refuse_if_impossible(race: Race, theta: np.ndarray) -> None:
+    """Every start has failed. If the plainest one has no likelihood either, the fault is in the rows."""
+    model, objective = race.likelihood, race.whole
+    if value_at(objective, theta) > 1e-10 * LOG_ZERO:
+        return
+    if not model.sequential:
+        raise why_not_finite(objective, race.data, theta)
+    is_bad = ~np.isfinite(row_logliks(model, model.space.values_at(theta), objective.rows))
+    if is_bad.any():
+        raise DataError(
+            f"The log-likelihood is not finite from row {in_all_rows(is_bad, race.data.kept).argmax()}. Either the "
+            "model's fixed zeros rule that step out, or a jx.Model got a missing value and must return 0 for it."
+        )
 
 
 def _as_given(race: Race) -> tuple[int, Verdict]:

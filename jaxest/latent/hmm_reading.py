@@ -21,6 +21,9 @@ def places(table: Table, sequence: Hashable | None) -> Params:
     codes, n = np.zeros(table.n_rows, np.int32), table.n_rows
     if isinstance(table, JoinedTable):
         codes = np.repeat(np.arange(len(table.lengths), dtype=np.int32), table.lengths)
+        if sequence in (table.columns or ()):  # each table of the list may hold several
+            own = _codes(table.column(sequence), sequence)
+            codes = _codes(codes * (np.int64(own.max()) + 1) + own, sequence)
     elif sequence is not None and table.columns is not None:
         codes = _codes(table.column(sequence), sequence)
     order, lengths = np.argsort(codes, kind="stable"), np.bincount(codes)
@@ -74,6 +77,11 @@ class ChainReading(Reading):
 
     def future(self, table: Table) -> Any:
         """The covariates of steps that carry a sequence on."""
+        if self.sequence in (table.columns or ()) and places(table, self.sequence)[SEQUENCE].any():
+            raise DataError(
+                f"Every sequence is carried on by the same `steps`, but these differ in {self.sequence!r}. "
+                "Forecast each sequence with its own rows."
+            )
         times = np.ones(table.n_rows)
         moves = {name: gate.rows(table, times)[0] for name, gate in self.gates.items() if name == "transition"}
         return moves | {EMITTED: self.emission.covariates(table) if self.varying else {}}
