@@ -22,6 +22,7 @@ from jaxest.solvers.evaluate import value_at
 CHEAP = 2e9
 AFFORDABLE = 1e11
 AFFORDABLE_FOR_MIXTURES = 1e12  # where a sample could not settle the matter
+ABSURD_GAIN = 1e10
 
 
 def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
@@ -34,7 +35,7 @@ def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
         lane = next((i for i in level if (v := race.entries[i].verdict) and v.status != "not_converged"), live[0])
         verdict = race.entries[lane].verdict = race.entries[lane].verdict or _judge(race, lane, width)
         race.lanes.theta[lane], race.lanes.value[lane] = verdict.theta, verdict.value
-        if race.likelihood.latent and (_is_point(race.likelihood, verdict) or race.is_spike(verdict.theta)):
+        if race.likelihood.latent and (_is_point(race, verdict) or race.is_spike(verdict.theta)):
             race.retire(lane, "degenerate")
         elif not verdict.is_clear and _all_others_collapsed(race, lane):
             race.retire(race.agreeing(lane), "not_converged")
@@ -46,8 +47,12 @@ def pick_winner(race: Race, width: int) -> tuple[int, Verdict]:
     return lane, Verdict(status, theta, value, reason="" if status == "degenerate" else "non-finite")
 
 
-def _is_point(model: Any, verdict: Verdict) -> bool:
+def _is_point(race: Race, verdict: Verdict) -> bool:
     """Whether the finish has run a component down to one value."""
+    model: Any = race.likelihood
+    # Where EM has stopped, only rounding in a vanishing width can promise so much.
+    if verdict.reason == "cap" and verdict.gain > ABSURD_GAIN and model.can_collapse and not race.settings.is_capped:
+        return True
     may_have = model.summed and not verdict.converged
     return verdict.reason == "unbounded" or (may_have and bool(model.collapsed(model.space.constrain(verdict.theta))))
 
