@@ -13,7 +13,16 @@ import numpy as np
 
 from jaxest.data.memory import gigabytes
 from jaxest.data.placement import AXIS, ONE_CPU, SHARED, SPLIT, Placement
-from jaxest.data.sizes import LARGEST_CHUNK, SCRATCH, SMALLEST_CHUNK, bucket, chunk_size, even_length
+from jaxest.data.sizes import (
+    LARGEST_CHUNK,
+    SCRATCH,
+    SMALL_CELLS,
+    SMALL_ROWS,
+    SMALLEST_CHUNK,
+    chunk_size,
+    even_length,
+    roomy_bucket,
+)
 from jaxest.errors import DataError
 from jaxest.numerics import threads
 from jaxest.numerics.narrowing import in_float32
@@ -86,22 +95,28 @@ class Rows(NamedTuple):
     feed: Feed | None = None
     place: Placement = ONE_CPU
 
+    @property
+    def is_small(self) -> bool:
+        """Few rows for the CPU stay NumPy arrays, which compiled calls take in far less time than `device_put` does."""
+        return type(self.weights) is np.ndarray and self.used is not None and self.place == ONE_CPU
+
 
 def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = False, capacity: int = 0) -> Rows:
     n, where = n_rows(columns), Placement.for_rows()
     filled = min(power_of_two(max(n, SMALLEST_CHUNK, capacity)), -(-n // LARGEST_CHUNK) * LARGEST_CHUNK)
-    length = filled if differentiable else bucket(max(filled, capacity))
+    length = filled if differentiable else roomy_bucket(max(filled, capacity), cells := cells_in_row(columns))
+    is_small = not differentiable and _is_small(where, length, cells)
     if where.count > 1:
         length = even_length(max(n, capacity, SMALLEST_CHUNK), where.count)
-    if where != ONE_CPU:  # its chunks may reach further
-        filled = length
+    filled = max(filled, min(length, 2 * SMALLEST_CHUNK)) if where == ONE_CPU else length  # as far as chunks reach
 
-    def place(values: np.ndarray, padding: Any) -> jax.Array:
+    def place(values: np.ndarray, padding: Any) -> Array:
         # Widening a small array saves compiling once for each dtype; a large one is widened by chunk.
-        is_small = length * values[:1].size <= SCRATCH and values.dtype.kind == "f"
-        buffer = _aligned_zeros((length, *values.shape[1:]), np.dtype(float) if is_small else values.dtype)
+        is_widened = length * values[:1].size <= SCRATCH and values.dtype.kind == "f"
+        zeros = np.zeros if is_small else _aligned_zeros
+        buffer = zeros((length, *values.shape[1:]), np.dtype(float) if is_widened else values.dtype)
         buffer[:n], buffer[n:filled] = values, padding
-        return where.put(buffer)
+        return buffer if is_small else where.put(buffer)
 
     if weights is None:
         weights = np.ones(n, np.float16)
@@ -113,7 +128,13 @@ def place_padded(columns: Any, weights: Array, used: int) -> Rows:
     """For a few large rows, whose number is a bucket already and whose padding has weight 0."""
     where = Placement.for_rows()
     columns, weights = _evened(columns, weights, where.count, np)
-    return Rows(where.put(columns), where.put(weights), np.int64(used), place=where)
+    if not _is_small(where, len(weights), cells_in_row(columns)):
+        columns, weights = where.put((columns, weights))
+    return Rows(columns, weights, np.int64(used), place=where)
+
+
+def _is_small(where: Placement, length: int, cells: int) -> bool:
+    return where == ONE_CPU and length <= SMALL_ROWS and length * cells <= SMALL_CELLS
 
 
 def stacked_rows(columns: Any, weights: np.ndarray | None, like: Rows) -> Rows:
@@ -328,7 +349,7 @@ def _chunk_size(rows: Rows, width: int, light: bool) -> int:
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """On the CPU, JAX adopts memory that starts on a 64-byte boundary and copies any other."""
-    size = int(np.prod(shape)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)

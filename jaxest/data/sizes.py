@@ -1,5 +1,6 @@
 """How many rows go in a bucket, a block and a chunk."""
 
+import math
 from collections.abc import Callable
 
 from jaxest.data.placement import Placement
@@ -7,6 +8,8 @@ from jaxest.numerics.trees import power_of_two
 
 LARGEST_CHUNK = 4096
 SMALLEST_CHUNK = 64
+# Up to this many rows and cells, compiling takes far longer than any one fit.
+SMALL_ROWS, SMALL_CELLS = 1024, 2**15
 # Numbers that the work on one chunk may hold. Work too light to gain from threads stays in one core's cache.
 SCRATCH, LIGHT_SCRATCH = 2**20, 2**14
 # On an accelerator a chunk must fill the device, and may take this share of its memory several times over.
@@ -28,8 +31,8 @@ def chunk_size(length: int, place: Placement, width: int, light: bool) -> int:
     fitting = power_of_two(max(SCRATCH // width, SMALLEST_CHUNK))
     if light:
         fitting = min(fitting, power_of_two(max(LIGHT_SCRATCH // width, 256)))
-    # A small bucket is cut in four, so that at most a quarter of it is wasted on padding.
-    return min(fitting, LARGEST_CHUNK, power_of_two(max(length // 4, 128)), dividing)
+    # A small bucket is cut in eight, so that little of the work is on padding.
+    return min(fitting, LARGEST_CHUNK, power_of_two(max(length // 8, 128)), dividing)
 
 
 def most_lanes(place: Placement, width: Callable[[int], int], wanted: int) -> int:
@@ -48,6 +51,12 @@ def even_length(n: int, count: int) -> int:
     share = -(-n // count)
     step = power_of_two(share) // (8 if share > LARGEST_CHUNK // 4 else 1)
     return count * -(-share // step) * step
+
+
+def roomy_bucket(length: int, cells: int) -> int:
+    """For rows of so many cells, whose padding is skipped. While that takes little memory, a power of four."""
+    roomy = max(4 ** math.ceil(math.log2(length) / 2), SMALL_ROWS)
+    return roomy if roomy * cells <= 8 * SMALL_CELLS else bucket(length)
 
 
 def bucket(length: int) -> int:

@@ -14,7 +14,7 @@ from jaxest.estimation.numerical_em import NumericalEmObjective
 from jaxest.estimation.objective import Objective, SummedObjective
 from jaxest.estimation.observations import Observations
 from jaxest.latent.hidden import weighted
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, pytree
 from jaxest.solvers.evaluate import value_at
 
@@ -105,6 +105,6 @@ def sequence_scores(
     return np.hstack(each)[:, : along.shape[1]], counts
 
 
-@jit
+@host_jit
 def _scores(model: Any, theta: Array, along: Array, rows: Rows) -> Array:
     return each_row(lambda chunk: model.scores(theta, along, chunk), rows, model.width(COLUMNS))

@@ -15,7 +15,7 @@ from jaxest.estimation.objective import Objective, SummedObjective, row_logliks
 from jaxest.estimation.settings import MOST_RESTARTS
 from jaxest.models.coefficients import CoefficientPrior
 from jaxest.models.space import Space
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit, jit
 from jaxest.numerics.trees import Array, Params, to_host
 from jaxest.solvers.driver import Batch
 from jaxest.solvers.evaluate import values_at
@@ -131,6 +131,6 @@ def _magnitudes(sample: Dataset) -> np.ndarray:
     return pool[pool != 0]
 
 
-@jit
+@host_jit
 def _closed_form(objective: SummedObjective) -> Array:
     return objective.closed_form()

@@ -26,7 +26,7 @@ from jaxest.latent.base import prior_shares, responsibilities
 from jaxest.latent.decoding import Forecast, likeliest_path, state_probabilities, stationary
 from jaxest.latent.new_rows import for_filling_in, for_new_rows
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
-from jaxest.numerics.precision import jit, require_x64
+from jaxest.numerics.precision import host_jit, require_x64
 from jaxest.numerics.trees import Array, Params
 
 if TYPE_CHECKING:
@@ -300,14 +300,14 @@ def draw_responses(likelihood: Likelihood, public: Params, key: Array, columns: 
     return unpadded(_draw(likelihood, public, key, numbered), numbered)
 
 
-@jit
+@host_jit
 def _expected(likelihood: Likelihood, public: Params, rows: Rows) -> Array:
     return each_row(
         jax.vmap(partial(likelihood.expected, likelihood.space.from_public(public))), rows, likelihood.width()
     )
 
 
-@jit
+@host_jit
 def _draw(likelihood: Likelihood, public: Params, key: Array, numbered: Rows) -> Array:
     params = likelihood.space.from_public(public)
     draw = jax.vmap(lambda i, row: likelihood.draw(params, jax.random.fold_in(key, i), row))

@@ -12,7 +12,7 @@ from jaxest.data.table import Table, quoted
 from jaxest.errors import ModelError, whole_number
 from jaxest.latent.decoding import Forecast, forecast_states, predictions
 from jaxest.latent.new_rows import for_new_rows
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params
 
 
@@ -51,6 +51,6 @@ def _state_means(model: Any, public: Params, emitted: Any, n: int) -> np.ndarray
     return unpadded(_means(model, public, rows), rows)
 
 
-@jit
+@host_jit
 def _means(model: Any, public: Params, rows: Rows) -> Array:
     return each_row(jax.vmap(partial(model.means, model.space.from_public(public))), rows, model.mixture.width())

@@ -46,6 +46,7 @@ class _OnOwnRows(SteppedSolver):
     solver: SteppedSolver
     own: Own
     has_history = False
+    is_small = False  # whatever one data set's size
 
     def init(self, objective: Any, thetas: np.ndarray, sets: Any = None, **options: Any) -> Lane:
         lanes = self.solver.init(objective, thetas, **options)

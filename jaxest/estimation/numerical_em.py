@@ -14,7 +14,7 @@ from jaxest.estimation.objective import Objective, derivatives_along
 from jaxest.latent.base import ruled_out
 from jaxest.latent.general import GeneralMixture
 from jaxest.numerics.linalg import symmetric
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, pytree, select, take
 from jaxest.solvers.em import EmStep
 from jaxest.solvers.lane import Code, Lane, rounding
@@ -91,7 +91,7 @@ def fit_memberships(model: GeneralMixture, rows: Rows, theta: np.ndarray, steps:
     return np.asarray(lane.theta)
 
 
-@jit
+@host_jit
 def _fit_memberships(objective: _Expected, theta: Array, steps: Array) -> Lane:
     return _climb(objective, theta, steps, 1e-4)[1]._replace(memory=None)
 

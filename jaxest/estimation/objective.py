@@ -16,7 +16,7 @@ from jaxest.models.likelihood import Likelihood, SummedLikelihood
 from jaxest.models.space import Space
 from jaxest.numerics.linalg import symmetric
 from jaxest.numerics.narrowing import EPS32
-from jaxest.numerics.precision import EPS, jit
+from jaxest.numerics.precision import EPS, host_jit
 from jaxest.numerics.special import LOG_ZERO
 from jaxest.numerics.trees import Array, Params, concatenate, pytree, static, take, to_host
 from jaxest.solvers.em import EmStep
@@ -51,6 +51,10 @@ class Objective:
         return int(cast(int, self.rows.used))
 
     @property
+    def is_small(self) -> bool:
+        return self.rows.is_small and self.likelihood.is_small
+
+    @property
     def logarithmic(self) -> np.ndarray:
         return self.space.logarithmic()
 
@@ -80,7 +84,8 @@ class Objective:
 
     def for_lanes(self, lanes: int) -> "Objective":
         lanes = lanes if self.likelihood.takes_lanes else 1
-        return replace(self, lanes=most_lanes(self.rows.place, self._lanes_width, lanes))
+        lanes = most_lanes(self.rows.place, self._lanes_width, lanes)
+        return self if lanes == self.lanes else replace(self, lanes=lanes)
 
     def narrowed(self) -> "Objective":
         """With float32 arithmetic on the rows."""
@@ -283,17 +288,17 @@ def _lowest(values: np.ndarray, count: int) -> np.ndarray:
     return np.argpartition(values, count)[:count] if len(values) > count else np.arange(len(values))
 
 
-@jit
+@host_jit
 def _possible_rows(objective: Objective, theta: Array) -> Array:
     return objective.possible_rows(theta)
 
 
-@jit
+@host_jit
 def _prior_information(likelihood: Likelihood, theta: Array) -> Array:
     return -jax.hessian(lambda theta: likelihood.log_prior(likelihood.space.constrain(theta)))(theta)
 
 
-@jit
+@host_jit
 def _row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> Array:
     params = likelihood.space.from_public(public)
     return finite_or_impossible(each_row(partial(likelihood.log_densities, params), rows, likelihood.width()))

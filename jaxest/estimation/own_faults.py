@@ -9,7 +9,7 @@ from jaxest.errors import ModelError, shown
 from jaxest.estimation.objective import Objective
 from jaxest.estimation.own_em import OwnEmObjective
 from jaxest.estimation.sharpness import bends_at
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params, to_host
 from jaxest.solvers.evaluate import values_at
 from jaxest.solvers.lane import rounding
@@ -81,6 +81,6 @@ def _described(objective: Objective, theta: np.ndarray) -> str:
     return ", ".join(f"{name} = {shown(value)}" for name, value in objective.space.values_at(theta).items())
 
 
-@jit
+@host_jit
 def _updates(objective: OwnEmObjective, theta: Array) -> Params:
     return objective.updates(theta)

@@ -25,7 +25,7 @@ from jaxest.estimation.standard_errors import StandardErrors
 from jaxest.estimation.verdict import Verdict
 from jaxest.latent.base import Latent
 from jaxest.models.likelihood import Binding, Estimable, Likelihood
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array
 from jaxest.solvers.narrow import NarrowBatch
 from jaxest.solvers.progress import Progress
@@ -110,6 +110,6 @@ class Problem:
         )
 
 
-@jit
+@host_jit
 def _log_prior(likelihood: Likelihood, theta: Array) -> Array:
     return likelihood.log_prior(likelihood.space.constrain(theta))

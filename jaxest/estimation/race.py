@@ -78,6 +78,7 @@ class Race:
         self.spike_test: Callable[[np.ndarray], bool] | None = None  # for a model that cannot name its own spikes
         self.saved: list[tuple[np.ndarray, int, str]] = []  # a checkpoint's lanes, to replace the next starts
         self._sample_objective: Objective | None = None
+        self._spikes: dict[bytes, bool] = {}  # by point, since each wave asks about all the earlier ones
         self.report()
 
     @cached_property
@@ -134,7 +135,10 @@ class Race:
             thetas[i], done[i], kinds[i] = self.saved.pop(0)
         lanes = self.settings.solver.init(self.tuning, thetas, **options)._replace(n_iter=done)
         self.entries += [Entry(first + i if start is None else start, kind) for i, kind in enumerate(kinds)]
-        return self.batch.add(lanes)
+        index = self.batch.add(lanes)
+        # Among few rows some start nearly always narrows enough to need care, and one program is quicker than two.
+        self.batch.careful[index] = self.likelihood.summed and self.likelihood.latent and self.tuning.is_small
+        return index
 
     def climb(self, index: np.ndarray, tol: float, width: int, most: int | None = None) -> None:
         """Run lanes until they stop, or for about `most` more iterations. Those that had converged go on to `tol`."""
@@ -232,7 +236,11 @@ class Race:
             return self.spike_test(theta)
         if self.on_sample or not self.likelihood.latent:
             return False
-        return bool(self.likelihood.spikes(self.likelihood.space.values_at(theta), self.data.outline()))
+        if (key := theta.tobytes()) not in self._spikes:
+            self._spikes[key] = bool(
+                self.likelihood.spikes(self.likelihood.space.values_at(theta), self.data.outline())
+            )
+        return self._spikes[key]
 
     def stand_in(self, lane: int) -> int:
         """The lane itself, or the one that went on in its place."""

@@ -13,7 +13,7 @@ from jaxest.errors import DataError
 from jaxest.estimation.chain_objective import sequence_scores
 from jaxest.estimation.observations import Observations, StreamedObservations
 from jaxest.models.likelihood import Likelihood
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, power_of_two, take
 
 BLOCK = 2**22  # scores held at once
@@ -84,7 +84,7 @@ def _scores_by_block(
         yield index, unpadded(_scores(likelihood.centred(), theta, along, rows), rows)
 
 
-@jit
+@host_jit
 def _scores(likelihood: Likelihood, theta: Array, along: Array, rows: Rows) -> Array:
     scores = partial(likelihood.scores, theta, along)
     return each_row(scores, rows, likelihood.width(along.shape[1]), light=False)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxest.errors import ModelError, listing
 from jaxest.estimation.verdict import Verdict
 from jaxest.models.likelihood import Likelihood
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params, concatenate, take
 
 NOTICEABLE = 1e-3  # of a standard error
@@ -136,11 +136,11 @@ def public_values_of_each(likelihood: Likelihood, thetas: np.ndarray) -> Params:
     return take(concatenate([_public_of_each(likelihood, block) for block in blocks]), slice(len(thetas)))
 
 
-_public = jit(public_values)
-_public_of_each = jit(jax.vmap(public_values, (None, 0)))
-flat_values_of_each = jit(jax.vmap(flat_values, (None, 0)))
+_public = host_jit(public_values)
+_public_of_each = host_jit(jax.vmap(public_values, (None, 0)))
+flat_values_of_each = host_jit(jax.vmap(flat_values, (None, 0)))
 
 
-@jit
+@host_jit
 def _along(likelihood: Likelihood, theta: Array, directions: Array) -> Array:
     return jax.vmap(lambda v: jax.jvp(lambda t: flat_values(likelihood, t), (theta,), (v,))[1])(directions)

@@ -14,7 +14,7 @@ import numpy as np
 from jaxest.data.rows import total, weighted_sum
 from jaxest.estimation.objective import Objective
 from jaxest.latent.spikes import well_populated
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, to_host
 
 MOST_COMPARED = 9  # points
@@ -61,7 +61,7 @@ def bends_at(objective: Objective, theta: np.ndarray) -> Bends:
     return to_host(_bends(objective, theta))
 
 
-@jit
+@host_jit
 def _bends(objective: Objective, theta: Array) -> Bends:
     likelihood = objective.likelihood
 

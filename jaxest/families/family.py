@@ -203,7 +203,7 @@ class Family(Formulas, Estimable):
     def _slot_value(self, slot: str, value: Any) -> Any:
         if isinstance(value, Family):
             value._values(f"The prior on `{slot}`, {value},")
-        if value is None or is_traced(value) or isinstance(value, Prior | Linear):
+        if value is None or is_traced(value) or isinstance(value, Linear | Family | Prior):
             return value
         return as_numbers(value, f"{type(self).__name__}'s `{slot}`")
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxest.data.rows import Rows, total
 from jaxest.families.independent_summed import SummedItems, is_unanswered
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params, to_host
 
 
-@jit
+@host_jit
 def answer_counts(family: SummedItems, components: Params, weights: Array, rows: Rows) -> tuple[Array, Array]:
     """As (components, items), and the components' sizes."""
 

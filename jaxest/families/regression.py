@@ -117,7 +117,7 @@ def regress(
     may_centre = has_intercept and not intercept.logarithmic().any() and not has_corner
     center, size = centre_and_size(x, may_centre)
     slopes = Bounded((*outputs, x.shape[1]), unit=unit / size)
-    if any(isinstance(prior, ListedPrior) for prior in priors):
+    if any(isinstance(prior, ListedPrior) for prior in priors if prior):
         raise ModelError(f"The coefficients of `{slot}` cannot have a Choice prior. Write them in a jx.Model.")
     if priors[1]:
         priors[1].check_as_prior(f"{slot}'s slopes", slopes.shape)

@@ -7,10 +7,10 @@ from typing import ClassVar, Protocol
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.data.dataset import GLANCE, Dataset
+from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, rows_last, total
 from jaxest.families.family import Family
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params, to_host
 
 
@@ -80,7 +80,7 @@ class SummedFamily(Family):
         glance = data.glance()
         origin, unit = self.location_and_scale(glance)
         constraints = self.constraints(np.atleast_1d(origin), unit)
-        return to_host(_estimate(self, constraints, fixed, origin, glance.to_rows(capacity=GLANCE)))
+        return to_host(_estimate(self, constraints, fixed, origin, glance.to_rows()))
 
     def estimate_components(self, held: Params, statistics: Array, origins: Array, shared: Collection[str]) -> Params:
         """The M step for a stack of components; every slot comes back with a leading axis."""
@@ -96,7 +96,7 @@ class SummedFamily(Family):
         return self.estimate(statistics / sizes[:, None], origins, settle)
 
 
-@jit
+@host_jit
 def _estimate(family: SummedFamily, constraints: Params, fixed: Params, origin: Array, rows: Rows) -> Params:
     sums = total(lambda chunk, weights: family.summed_statistics(rows_last(chunk), origin, weights), rows, origin.size)
     held = {slot: constraints[slot].from_public(value) for slot, value in fixed.items()}

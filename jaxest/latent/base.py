@@ -13,7 +13,7 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, each_row, unpadded
 from jaxest.models.coefficients import Coefficients
 from jaxest.models.likelihood import Likelihood
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params
 
 LABEL = "known component"  # the key in a row; NaN where it is not known
@@ -155,13 +155,13 @@ def prior_shares(likelihood: Latent, public: Params, rows: Rows) -> np.ndarray:
     return unpadded(_prior_shares(likelihood, public, rows), rows)
 
 
-@jit
+@host_jit
 def _responsibilities(likelihood: Latent, public: Params, rows: Rows) -> Array:
     params = likelihood.space.from_public(public)
     return each_row(lambda chunk: likelihood.memberships(params, chunk)[1].T, rows, likelihood.width())
 
 
-@jit
+@host_jit
 def _prior_shares(likelihood: Latent, public: Params, rows: Rows) -> Array:
     params = likelihood.space.from_public(public)
     return each_row(jax.vmap(lambda row: jax.nn.softmax(likelihood.log_weights(params, row))), rows, likelihood.k)

@@ -15,7 +15,7 @@ from jaxest.latent.arithmetic import LOGS
 from jaxest.latent.chain import is_regressed, log_probabilities
 from jaxest.latent.hidden import HiddenMarkov
 from jaxest.latent.recursions import Smoothed
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.special import LOG_ZERO
 from jaxest.numerics.trees import Array, Params
 
@@ -104,7 +104,7 @@ def _weighed(states: np.ndarray, means: np.ndarray) -> np.ndarray:
     return np.sum(shares * np.where(shares == 0, 0.0, means), axis=states.ndim - 1)
 
 
-@partial(jit, static_argnums=3)
+@partial(host_jit, static_argnums=3)
 def _decode(model: HiddenMarkov, public: Params, rows: Rows, is_smoothed: bool) -> Params:
     params = model.space.from_public(public)
 
@@ -121,7 +121,7 @@ def _decode(model: HiddenMarkov, public: Params, rows: Rows, is_smoothed: bool) 
     return each_row(partial(model.sweep(params, LOGS).by_step, of_piece), rows, model.width())
 
 
-@jit
+@host_jit
 def _moves(model: HiddenMarkov, public: Params, rows: Rows) -> Array:
     logs = partial(log_probabilities, model.space, "transition", model.space.from_public(public))
     return each_row(lambda chunk: jnp.exp(jnp.moveaxis(logs(chunk), -1, 0)), rows, model.k**2)

@@ -17,7 +17,7 @@ from jaxest.models.coefficients import Coefficients
 from jaxest.models.likelihood import Likelihood
 from jaxest.models.links import LINKS
 from jaxest.models.space import Space
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params, pytree, static, take
 
 GATE = "covariates of the weights"  # the key in a row
@@ -217,7 +217,7 @@ def with_covariates(features: np.ndarray, covariates: list[np.ndarray]) -> np.nd
     return _as_points([features] * min(sum(x.shape[1] for x in covariates) or 1, 8) + covariates)
 
 
-@jit
+@host_jit
 def _by_component(model: GeneralMixture, public: Params, rows: Rows) -> tuple[Array, Array]:
     """Each component's count of rows, and the sum of its own log-densities over them."""
     params = model.space.from_public(public)

@@ -23,7 +23,7 @@ from jaxest.latent.chain import CHAIN, coordinate_rows, log_probabilities, permu
 from jaxest.latent.paths import draw_states
 from jaxest.latent.recursions import Smoothed, Sweep, Terms
 from jaxest.models.space import Space
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.special import LOG_ZERO
 from jaxest.numerics.trees import Array, Params, power_of_two, pytree, static, take
 
@@ -59,6 +59,10 @@ class HiddenMarkov(Latent):
     @property
     def is_thorough(self) -> bool:
         return self.mixture.is_thorough
+
+    @property
+    def is_small(self) -> bool:
+        return self.space.is_small and self.mixture.is_small
 
     @property
     def takes_lanes(self) -> bool:
@@ -129,7 +133,7 @@ class HiddenMarkov(Latent):
     def corner_gains(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         # From an even start, the first state's probabilities are in proportion to the likelihood given each.
         public = self.space.values_at(theta)
-        openings = np.asarray(_counts(self, public | {"initial": np.full(self.k, 1 / self.k)}, rows)[1])
+        openings = np.asarray(_counts(self, public | {"initial": np.full(self.k, 1 / self.k)}, rows))[1]
         each = np.array([self.space.values_at(corner)["initial"] for corner in self.corners(theta)])
         return openings.sum() * np.log(each @ openings / (public["initial"] @ openings))
 
@@ -220,7 +224,7 @@ class HiddenMarkov(Latent):
     def _as_mixture(self, public: Params, data: Dataset) -> tuple[Params, Dataset]:
         """With each state's share of the observations as its weight."""
         sequences = self.arranged(data)
-        sizes = np.asarray(_counts(self, public, sequences.to_rows())[0])
+        sizes = np.asarray(_counts(self, public, sequences.to_rows()))[0]
         shares = sizes / sizes.sum() if np.isfinite(sizes).all() else np.full(self.k, 1 / self.k)
         return self.emission_params(public) | {"weights": shares}, sequences.emitted
 
@@ -269,7 +273,7 @@ def _by_fishers_identity(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return value, sum((jnp.sum(gradient[name] * moving[name]) for name in moving), jnp.zeros(()))
 
 
-@jit
+@host_jit
 def _counts(model: HiddenMarkov, public: Params, rows: Rows) -> Array:
     """For each state: its observations, and the sequences that open in it."""
     sweep = model.sweep(model.space.from_public(public))

@@ -15,7 +15,7 @@ from jaxest.data.rows import Rows, total, weighted_sum
 from jaxest.families.gaps import Completed
 from jaxest.latent.likelihood import MixtureLikelihood
 from jaxest.latent.spikes import find_spikes
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params, pytree, static, to_host
 
 
@@ -80,7 +80,7 @@ class IncompleteMixtureLikelihood(MixtureLikelihood):
         return jax.vmap(self.log_weights, (None, 0), 1)(params, chunk) + rows.log_density
 
 
-@jit
+@host_jit
 def _sizes_and_hidden(model: IncompleteMixtureLikelihood, public: Params, rows: Rows) -> tuple[Array, Array]:
     params = model.space.from_public(public)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxest.data.rows import Rows, Whole, each_row, to_rows
 from jaxest.data.sequences import Sequences
 from jaxest.latent.chain import CHAIN, log_probabilities
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params, take
 
 
@@ -24,7 +24,7 @@ def draw_states(model: Any, public: Params, key: Array, columns: Any, first: int
     return states
 
 
-@jit
+@host_jit
 def _walk(model: Any, public: Params, key: Array, rows: Rows) -> Array:
     params, k = model.space.from_public(public), model.k
 

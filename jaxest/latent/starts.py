@@ -16,7 +16,7 @@ from jaxest.data.rows import Rows, to_rows, total, widen
 from jaxest.latent.base import LABEL, Latent, responsibilities
 from jaxest.latent.likelihood import MixtureLikelihood
 from jaxest.models.coefficients import Coefficients
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params
 
 FRESH_KINDS = ("k-means++", "random rows", "k-means++", "neighbourhoods", "k-means++", "random partition")
@@ -214,7 +214,7 @@ class MixtureStarts:
         return np.where(self.known.any(axis=0), self.known, members[order])
 
 
-@jit
+@host_jit
 def summed_m_step(model: MixtureLikelihood, rows: Rows, held: Params) -> Array:
     """`rows` holds the sample's columns and the memberships."""
 

@@ -19,6 +19,8 @@ from jaxest.data.table import Table
 from jaxest.models.space import Space
 from jaxest.numerics.trees import Array, Params
 
+LIGHT_ROW = 1024  # numbers
+
 
 class Likelihood(ABC):
     space: Space
@@ -33,6 +35,11 @@ class Likelihood(ABC):
     @abstractmethod
     def width(self, lanes: int = 1) -> int:
         """Roughly how many numbers the model holds for each row, when this many starts run together."""
+
+    @property
+    def is_small(self) -> bool:
+        """Whether work on a few rows takes next to no time, beside compiling it."""
+        return self.space.is_small and self.width() <= LIGHT_ROW
 
     @property
     def takes_lanes(self) -> bool:

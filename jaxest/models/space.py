@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,15 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.memory import gigabytes
+from jaxest.data.placement import ONE_CPU, Placement
 from jaxest.errors import ModelError
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.models.listed import Listed
 from jaxest.models.parameters import JointPrior, ListedPrior, Parameter, Prior, checked_value
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params, pytree, static
 
 MOST_PARAMETERS = 2_000_000
 WORTH_STACKING = 8
+FEW_PARAMETERS = 128
 MOST_ENTRIES = 50_000_000  # as reported, which for a diagonal covariance includes the zeros
 
 
@@ -48,7 +51,7 @@ class Space:
         priors = {name: p.prior for name, p in parameters.items() if p.prior is not None}
         return cls(constraints, values, priors, joint, tuple(parameters))
 
-    @property
+    @cached_property
     def free(self) -> list[str]:
         return [name for name in self.names if name not in self.fixed]
 
@@ -56,17 +59,24 @@ class Space:
     def with_prior(self) -> list[str]:
         return [*self.priors, *(self.joint_prior.slots if self.joint_prior else ())]
 
-    @property
+    @cached_property
     def size(self) -> int:
-        return sum(self.constraints[name].size for name in self.free)
+        return sum(self._sizes)
+
+    @property
+    def is_small(self) -> bool:
+        return self.size <= FEW_PARAMETERS and Placement.current() == ONE_CPU
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return [self.constraints[name].size for name in self.free]
 
     def blocks(self) -> Iterator[tuple[str, Constraint, slice]]:
         """Each free parameter, with its place in `theta`."""
         start = 0
-        for name in self.free:
-            constraint = self.constraints[name]
-            yield name, constraint, slice(start, start + constraint.size)
-            start += constraint.size
+        for name, size in zip(self.free, self._sizes, strict=True):
+            yield name, self.constraints[name], slice(start, start + size)
+            start += size
 
     def constrain(self, theta: Array) -> Params:
         """The working form of every parameter, fixed ones included."""
@@ -119,13 +129,17 @@ class Space:
 
     def mask(self, names: Collection[str]) -> np.ndarray:
         """The coordinates that belong to these parameters."""
-        return np.repeat([name in names for name in self.free], [c.size for _, c, _ in self.blocks()])
+        return np.array([name in names for name in self.free], bool).repeat(self._sizes)
 
     def logarithmic(self) -> np.ndarray:
+        return self._logarithmic.copy()
+
+    @cached_property
+    def _logarithmic(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, bool), *(c.logarithmic() for _, c, _ in self.blocks())])
 
     def n_listed(self) -> np.ndarray:
-        return np.repeat([c.n_listed for _, c, _ in self.blocks()], [c.size for _, c, _ in self.blocks()])
+        return np.array([self.constraints[name].n_listed for name in self.free], int).repeat(self._sizes)
 
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
         """Where a prior is a multiple of `-abs(theta)`, that multiple; and the coordinates with any other corner."""
@@ -180,8 +194,8 @@ class Space:
         given = {
             name: np.broadcast_to(public[name], c.shape).astype(float) for name, c, _ in self.blocks() if name in public
         }
-        theta = _coordinates(self, given) if given else np.zeros(self.size)
-        return np.nan_to_num(theta, nan=0.0, posinf=0.0, neginf=0.0)
+        theta = np.asarray(_coordinates(self, given)) if given else np.zeros(self.size)
+        return np.where(np.isfinite(theta), theta, 0.0)
 
     def values_at(self, theta: np.ndarray) -> Params:
         """Every parameter's public value, on the host."""
@@ -189,12 +203,12 @@ class Space:
         return {name: np.array(values[name]) for name in self.names}
 
 
-@jit
+@host_jit
 def _values(space: Space, theta: Array) -> Params:
     return space.to_public(space.constrain(theta))
 
 
-@jit
+@host_jit
 def _coordinates(space: Space, public: Params) -> Array:
     return space.unconstrain(space.from_public(public))
 

@@ -1,4 +1,4 @@
-"""64-bit arithmetic."""
+"""64-bit arithmetic, and how functions are compiled."""
 
 import functools
 import os
@@ -12,6 +12,9 @@ import numpy as np
 from jaxest.errors import ModelError
 
 EPS = float(np.finfo(np.float64).eps)
+# For the CPU. Before JAX 0.11 the older emitters are still there, and take half the time.
+QUICK_TO_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
+QUICK_TO_COMPILE |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 def enable_x64() -> None:
@@ -38,6 +41,26 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
             return function(*args, **kwargs)
 
     return jax.jit(exact, **options)
+
+
+def host_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jit`, for a function that the host calls. It is not optimised for arguments that are small.
+
+    On small work, optimising takes a thousand times as long as it saves in a call. Only shapes decide, so the same
+    call always gives the same digits.
+    """
+    thorough, quick = jit(function, **options), jit(function, compiler_options=QUICK_TO_COMPILE, **options)
+
+    @functools.wraps(function)
+    def by_size(*args: Any) -> Any:
+        return (quick if is_small(*args) else thorough)(*args)
+
+    return by_size
+
+
+def is_small(*args: Any) -> bool:
+    """Whether some say that they are, and none that they are not."""
+    return {getattr(arg, "is_small", None) for arg in args} - {None} == {True}
 
 
 def callback(function: Callable[..., Any], shapes: Any, *args: Any) -> Any:

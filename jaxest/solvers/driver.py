@@ -15,7 +15,7 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from jaxest.data.placement import AXIS, SHARED, SPLIT, Placement
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit, is_small, jit
 from jaxest.numerics.trees import Array, concatenate, power_of_two, put, select, take, to_host
 from jaxest.solvers.journal import Run
 from jaxest.solvers.lane import Code, HostSolver, Lane, Solver, SteppedSolver
@@ -53,7 +53,7 @@ class Batch:
 
     def add(self, lanes: Lane) -> np.ndarray:
         self.lanes = lanes if self.lanes is None else concatenate([self.lanes, lanes])
-        self.careful = np.r_[self.careful, np.zeros(len(lanes.value), bool)]
+        self.careful = np.append(self.careful, np.zeros(len(lanes.value), bool))
         return np.arange(len(self) - len(lanes.value), len(self))
 
     def run(self, objective: Any, index: np.ndarray, until: int, tol: float, width: int) -> None:
@@ -63,20 +63,21 @@ class Batch:
                 self._run_on_host(self.solver, objective, lane, until, tol)
             return
         for careful in (False, True):
-            chosen = index[self.careful[index] == careful]
+            if not len(chosen := self._active(index[self.careful[index] == careful], until)):
+                continue
             chosen = self.run_as(objective.careful() if careful else objective, chosen, until, tol, width)
             imprecise = chosen[self.lanes.code[chosen] == Code.IMPRECISE]
             self.careful[imprecise], self.lanes.code[imprecise] = True, Code.FRESH
 
     def run_as(self, objective: Any, index: np.ndarray, until: int, tol: float, width: int) -> np.ndarray:
         """As `run`, with this very objective for every lane. Returns those that were stepped."""
-        index, place = index[_is_active(take(self.lanes._replace(memory=None), index), until)], _place(objective)
+        index, place = self._active(index, until), _place(objective)
         if place.memory and width > 1:
             width = int(np.clip(power_of_two(len(index)), width, WIDER * width))
         is_few = place.count > 1 and not objective.rows.feed and objective.n_rows <= FEW_ROWS * place.count
         groups = place.count if is_few and objective.for_lanes(width).lanes > 1 else 1
         objective = objective.for_lanes(-(-width // groups))
-        steps = FIRST_ROUND
+        steps = LONGEST_ROUND if is_small(self.solver, objective) else FIRST_ROUND
         for start in range(0, len(index), size := groups * objective.lanes):
             steps = self._run_block(objective, index[start : start + size], until, tol, groups, steps)
         return index
@@ -93,6 +94,9 @@ class Batch:
             for column in np.flatnonzero(block == lane):
                 pieces.append((n_rows, take(trace, (trace.moved[:, column], column))))
         return pieces
+
+    def _active(self, index: np.ndarray, until: int) -> np.ndarray:
+        return index[_is_active(self.lanes, until)[index]]
 
     def _run_on_host(self, solver: HostSolver, objective: Any, i: int, until: int, tol: float) -> None:
         lanes, steps = self.lanes, []
@@ -112,7 +116,7 @@ class Batch:
 
     def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float, groups: int, steps: int) -> int:
         """Each of several `groups` of lanes has a device of its own. Takes and returns the length of a round."""
-        lanes, place = take(self.lanes, np.resize(block, groups * objective.lanes)), _place(objective)
+        lanes, place = take(self.lanes, block[np.arange(groups * objective.lanes) % len(block)]), _place(objective)
         lanes.code[len(block) :] = Code.STALLED  # padding
         run = Run(self, block, lanes, until, tol)  # which a checkpoint may have taken some or all of the way
         self._rounds += [(block, objective.n_rows, Trace(*trace)) for trace in run.traces]
@@ -127,14 +131,12 @@ class Batch:
                 lanes = jax.device_get(lanes)
             done, elapsed = int(done), time.perf_counter() - started
             if self.keeps_history:
-                self._rounds.append(
-                    (block, objective.n_rows, to_host(take(jax.tree.map(np.asarray, trace), slice(done))))
-                )
+                self._rounds.append((block, objective.n_rows, Trace(*(np.asarray(a)[:done].copy() for a in trace))))
             run.write(lanes, [trace for _, _, trace in self._rounds[-1:]])
             if not place.is_joint:
-                steps = int(np.clip(ROUND_SECONDS * done / elapsed, 1, LONGEST_ROUND))
+                steps = min(max(int(ROUND_SECONDS * done / elapsed), 1), LONGEST_ROUND)
             self.on_round()
-        put(self.lanes, block, take(jax.tree.map(np.asarray, lanes), slice(len(block))))
+        put(self.lanes, block, take(to_host(lanes), slice(len(block))))
         return steps
 
 
@@ -157,7 +159,7 @@ def _recorded(size: int) -> int:
     return size if size <= MOST_RECORDED else 0
 
 
-@jit
+@host_jit
 def _log_prior(objective: Any, theta: Array) -> Array:
     return objective.log_prior(theta)
 
@@ -178,7 +180,14 @@ def _round_on_each(solver: SteppedSolver, objective: Any, lanes: Lane, *limits: 
     return lanes, trace, done.max(), is_active.any()
 
 
-@jit
+def _over_lanes(function: Callable[[Lane], Any], lanes: Lane) -> Any:
+    """`vmap`, in less time to trace: it batches one flat program, or nothing if there is one lane."""
+    if len(lanes.theta) == 1:
+        return take(function(take(lanes, 0)), None)
+    return jax.vmap(jax.jit(function))(lanes)
+
+
+@host_jit
 def _round(
     solver: SteppedSolver, objective: Any, lanes: Lane, steps: Array, until: Array, tol: Array
 ) -> tuple[Lane, Trace, Array, Array]:
@@ -194,7 +203,7 @@ def _round(
 
     def body(carry: tuple[Lane, Trace, Array]) -> tuple[Lane, Trace, Array]:
         lanes, trace, i = carry
-        lanes, latest = jax.vmap(advance)(lanes)
+        lanes, latest = _over_lanes(advance, lanes)
         return (
             lanes,
             jax.tree.map(lambda a, row: jax.lax.dynamic_update_index_in_dim(a, row, i, 0), trace, latest),

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array
 from jaxest.solvers.journal import remembered
 
@@ -48,21 +48,21 @@ def _with_care(function: Any, objective: Any, *args: Array) -> Any:
     return float(value), *rest
 
 
-@jit
+@host_jit
 def _values(objective: Any, thetas: Array) -> Array:
     return jax.vmap(objective.value)(thetas)
 
 
-@jit
+@host_jit
 def _value_and_gradient(objective: Any, theta: Array) -> tuple[Array, Array]:
     return objective.value_and_gradient(theta)
 
 
-@jit
+@host_jit
 def _derivatives(objective: Any, theta: Array, basis: Array) -> tuple[Array, Array, Array]:
     return objective.derivatives(theta, basis)
 
 
-@jit
+@host_jit
 def _score_products(objective: Any, theta: Array) -> tuple[Array, Array]:
     return objective.score_products(theta)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.errors import ModelError, whole_number
-from jaxest.numerics.precision import jit
+from jaxest.numerics.precision import host_jit, jit
 from jaxest.numerics.tracing import Traced, trace
 from jaxest.numerics.trees import Array, put, pytree, select, static, take, to_host
 from jaxest.solvers.journal import remembered
@@ -168,7 +168,7 @@ def _equilibrate(objective: Any, theta: np.ndarray) -> np.ndarray:
     return scale
 
 
-@jit
+@host_jit
 def _information_times(objective: Any, theta: Array, vectors: Array) -> Array:
     return -jax.vmap(lambda v: jax.jvp(objective.value_and_gradient, (theta,), (v,))[1][1])(vectors)
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxest.numerics.precision import EPS, jit
+from jaxest.numerics.precision import EPS, host_jit
 from jaxest.numerics.trees import Array
 from jaxest.solvers.evaluate import value_at, values_at
 
@@ -90,7 +90,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-@jit
+@host_jit
 def _crossings(objective: Any, row: Array, starts: Array, way: Array) -> Array:
     """How much of `way` each start can go before this row rules it out."""
 
