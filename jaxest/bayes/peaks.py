@@ -8,15 +8,13 @@ import numpy as np
 from jaxest.bayes.priors import angles, with_jacobian
 from jaxest.estimation.certify import certify
 from jaxest.estimation.direct_search import WORTH_RETRYING, search_direct
-from jaxest.estimation.latent_search import climb_latent
 from jaxest.estimation.nearby import FINISHING_STEPS
 from jaxest.estimation.objective import Objective
-from jaxest.estimation.problem import Problem
+from jaxest.estimation.problem import Problem, latent_search
 from jaxest.estimation.race import Race
-from jaxest.estimation.settings import NEWTON_BY_DEFAULT, Settings
+from jaxest.estimation.settings import NEWTON_BY_DEFAULT
 from jaxest.estimation.verdict import Verdict
 from jaxest.latent.base import Latent
-from jaxest.models.likelihood import Likelihood
 from jaxest.solvers.evaluate import values_at
 from jaxest.solvers.lane import Code
 from jaxest.solvers.progress import Progress
@@ -96,18 +94,11 @@ def _without_funnels(problem: Problem, objective: Objective, verdict: Verdict) -
     return tamed if np.isfinite(tamed.value) else None
 
 
-def _race(problem: Problem, likelihood: Likelihood, method: str, bar: Progress) -> tuple[Race, dict]:
-    binding = problem.binding
-    rows = binding.data.merge_repeats() if binding.discrete else binding.data
-    settings = Settings.of(likelihood, binding.data.n_obs, *problem.options._replace(method=method))
-    return Race(likelihood, rows, settings, bar), binding.start(rows.digest()) if binding.start else {}
-
-
 def _of_direct(problem: Problem, bar: Progress) -> tuple[Objective, Verdict, np.ndarray]:
     own = problem.binding.likelihood
     # A user's M step knows nothing of the Jacobian.
     method = "auto" if not own.has_own_steps else "newton" if own.space.size <= NEWTON_BY_DEFAULT else "lbfgs"
-    race, guess = _race(problem, with_jacobian(own, {}), method, bar)
+    race, guess = problem.race(with_jacobian(own, {}), bar, method=method)
     lane, verdict = search_direct(race, problem.model.init, guess)
     objective = race.whole.careful() if race.batch.careful[lane] else race.whole
     may_have_others = verdict.status == "ok" and (own.is_opaque or not (own.summed or own.linear))
@@ -124,8 +115,8 @@ def _of_latent(problem: Problem, bar: Progress) -> tuple[Objective, Verdict, np.
     if own.exchangeable and problem.binding.data.n_obs >= ROWS_FOR_EACH * own.space.size:
         # Such priors move the optima only a little, and without them more of the M step is a formula.
         climbed = replace(own, space=replace(own.space, priors={}))  # type: ignore[type-var]
-    race, guess = _race(problem, climbed, "auto", bar)
-    climb_latent(race, guess)
+    race, guess = problem.race(climbed, bar, method="auto")
+    latent_search(race, guess).climb()
     best = live[0] if len(live := race.live()) else int(race.values.argmax())
     verdict = Verdict("degenerate", race.lanes.theta[best], race.values[best])
     lanes = _contenders(race, verdict)

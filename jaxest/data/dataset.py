@@ -121,6 +121,11 @@ class Dataset:
         return min(len(seen), enough)
 
 
+def as_count(total: float) -> float:
+    """An integer, if only rounding keeps it from being one."""
+    return round(total) if abs(total - round(total)) <= 1e-12 * total else total
+
+
 def _are_positions(values: np.ndarray) -> bool:
     is_within = values.min() >= 0 and values.max() < len(values)
     return bool(is_within and (values.dtype.kind != "f" or (values == np.floor(values)).all()))

@@ -269,9 +269,7 @@ def _over_chunks(
     # Under jit the function is traced once, for both its shapes and the loop.
     of_chunk = jax.jit(_saving_nothing(of_chunk, rows))
 
-    def body(i: Array, so_far: Any) -> Any:
-        return jax.tree.map(lambda whole, part: include(whole, part, i * size), so_far, of_chunk(i))
-
+    body = _including(of_chunk, include, 0, size)
     count = length // size if rows.used is None else (rows.used + size - 1) // size
     first = np.int64(0) if rows.skipped is None else rows.skipped // size
     return jax.lax.fori_loop(first, count, body, jax.tree.map(begin, jax.eval_shape(of_chunk, np.int64(0))))
@@ -289,11 +287,7 @@ def _over_blocks(
 
     def of_block(b: Array, so_far: Any) -> Any:
         start = b * feed.size
-        block = feed.block(rows.columns, start, feed.size)
-
-        def body(i: Array, so_far: Any) -> Any:
-            return jax.tree.map(lambda whole, part: include(whole, part, start + i * size), so_far, of_chunk(block, i))
-
+        body = _including(partial(of_chunk, feed.block(rows.columns, start, feed.size)), include, start, size)
         filled = feed.size if rows.used is None else jnp.minimum(feed.size, end - start)
         return jax.lax.fori_loop(np.int64(0), (filled + size - 1) // size, body, so_far)
 
@@ -301,6 +295,15 @@ def _over_blocks(
     first = np.int64(0) if rows.skipped is None else rows.skipped // feed.size
     step = _saving_nothing(of_block, rows)
     return jax.lax.fori_loop(first, (end + feed.size - 1) // feed.size, step, jax.tree.map(begin, shapes))
+
+
+def _including(
+    of_chunk: Callable[[Array], Any], include: Callable[[Array, Array, Array], Array], start: Array, size: int
+) -> Callable[[Array, Any], Any]:
+    """The body of a loop over the chunks from row `start`."""
+    return lambda i, so_far: jax.tree.map(
+        lambda whole, part: include(whole, part, start + i * size), so_far, of_chunk(i)
+    )
 
 
 def _saving_nothing(function: Callable[..., Any], rows: Rows) -> Callable[..., Any]:

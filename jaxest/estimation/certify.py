@@ -15,7 +15,6 @@ from jaxest.estimation.objective import Objective
 from jaxest.estimation.poles import pole_at
 from jaxest.estimation.spectrum import WEAK_UNLESS_SETTLED, Spectrum
 from jaxest.estimation.verdict import STATUSES, Verdict
-from jaxest.families.independent_answers import unanswered_coordinates
 from jaxest.numerics.trees import Array, take
 from jaxest.solvers.driver import Batch, Trace
 from jaxest.solvers.evaluate import values_at
@@ -49,7 +48,7 @@ def certify(
     The coordinates in `held` stay where they are, and so do those that pick from a list.
     """
     held = held | (objective.space.n_listed() > 0)
-    if (unanswered := unanswered_coordinates(objective.likelihood, theta, objective.rows) & ~held).any():
+    if (unanswered := objective.likelihood.unanswered(theta, objective.rows) & ~held).any():
         return _with_ridges(certify(objective, theta, budget, tol, on_round, None, held | unanswered), unanswered)
     if verdict := _from_best_corner(objective, theta, budget, tol, on_round, held):
         return verdict

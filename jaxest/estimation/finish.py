@@ -14,7 +14,6 @@ from jaxest.estimation.objective import Objective
 from jaxest.estimation.race import Race
 from jaxest.estimation.settings import LARGEST_HESSIAN
 from jaxest.estimation.verdict import Verdict
-from jaxest.families.independent_answers import unanswered_coordinates
 from jaxest.numerics.trees import take
 from jaxest.solvers.evaluate import value_at
 
@@ -65,7 +64,7 @@ def _is_displaced(race: Race, lane: int) -> bool:
 
 def _all_others_collapsed(race: Race, lane: int) -> bool:
     """Then a lane that is stuck, on the saddle where components coincide, is not the story to tell."""
-    if unanswered_coordinates(race.likelihood, race.lanes.theta[lane], race.objective.rows).any():
+    if race.likelihood.unanswered(race.lanes.theta[lane], race.objective.rows).any():
         return False  # its ridge is an item that a class skips
     stuck, model = race.agreeing(lane), race.model_of(lane)
     others = [entry.retired for i, entry in enumerate(race.entries) if i not in stuck]

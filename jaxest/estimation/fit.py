@@ -1,30 +1,27 @@
 """The result of a fit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, Whole, each_row, n_rows, to_rows, unpadded
 from jaxest.data.table import Table
 from jaxest.errors import ModelError, whole_number
 from jaxest.estimation.as_fitted import as_fitted
-from jaxest.estimation.forecasts import forecast, predict_steps
-from jaxest.estimation.objective import Objective, row_logliks
+from jaxest.estimation.chain_predictions import ChainPredictor
+from jaxest.estimation.objective import Objective
 from jaxest.estimation.observations import Observations
+from jaxest.estimation.predictions import Predictor
 from jaxest.estimation.record import Record
 from jaxest.estimation.scalars import Scalars
 from jaxest.estimation.standard_errors import StandardErrors
 from jaxest.estimation.summary import summarise
 from jaxest.estimation.verdict import CONVERGED
-from jaxest.latent.base import prior_shares, responsibilities
-from jaxest.latent.decoding import Forecast, likeliest_path, state_probabilities, stationary
-from jaxest.latent.new_rows import for_filling_in, for_new_rows
+from jaxest.latent.decoding import Forecast, stationary
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import host_jit, require_x64
 from jaxest.numerics.trees import Array, Params
@@ -33,8 +30,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from jaxest.estimation.problem import Problem
-
-OfRows = Callable[[Any, Params, Rows], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,15 +156,13 @@ class Fit:
     def __repr__(self) -> str:
         return self.summary()
 
+    @as_fitted
     def log_prob(self, data: Any) -> np.ndarray:
         """Each row's log-likelihood at the estimates; 0 where the response is missing.
 
         In an HMM it is given the earlier steps, so a sequence's add up to its log-likelihood.
         """
-        logs = self._by_row(data, row_logliks)
-        if self._likelihood.sequential and np.isneginf(logs).any():  # nothing follows a step that cannot happen
-            logs[np.isnan(self.filtered(data)[:, 0])] = -np.inf
-        return logs
+        return self._predictor.log_prob(Table(data))
 
     @as_fitted
     def predict(self, data: Any) -> np.ndarray:
@@ -178,36 +171,25 @@ class Fit:
         A `MultivariateNormal`, or a mixture of them, keeps a row's observed cells and gives the others their
         conditional means. An HMM predicts each step from those before it.
         """
-        require_x64()
-        if self._likelihood.sequential:
-            return predict_steps(self._likelihood, self._reading, self.params, Table(data))
-        likelihood, columns, y = for_filling_in(self._likelihood, self._reading.covariates(Table(data)))
-        rows = to_rows(columns, None)
-        means = unpadded(_expected(likelihood, self.params, rows), rows)
-        return means if y is None else np.where(np.isnan(y), means, y)
+        return self._predictor.predict(Table(data))
 
+    @as_fitted
     def responsibilities(self, data: Any) -> np.ndarray:
         """Each row's probability of each component, as (rows, k); the weights where the response is missing.
 
         In an HMM these are the states' probabilities given the whole sequence.
         """
-        if self._likelihood.sequential:
-            return self._by_row(data, state_probabilities)
-        if not self._likelihood.latent:
-            raise ModelError(f"{self.model} has no components. Responsibilities need a jx.Mixture or a jx.HMM.")
-        return self._by_row(data, responsibilities, prior_shares)
+        return self._predictor.responsibilities(Table(data))
 
+    @as_fitted
     def classify(self, data: Any) -> np.ndarray:
         """Each row's likeliest component; in an HMM, its state on the likeliest path."""
-        if self._likelihood.sequential:
-            return self._by_row(data, likeliest_path)
-        return self.responsibilities(data).argmax(axis=1)
+        return self._predictor.classify(Table(data))
 
     @as_fitted
     def filtered(self, data: Any) -> np.ndarray:
         """In an HMM, each step's probability of each state given it and the steps before it, as (rows, k)."""
-        self._require_chain("filtered")
-        return self._by_row(data, partial(state_probabilities, kind="filtered"))
+        return self._predictor.as_chain("filtered").filtered(Table(data))
 
     @as_fitted
     def forecast(self, data: Any, steps: Any) -> Forecast:
@@ -215,14 +197,12 @@ class Fit:
 
         `steps` is how many, or a table with a row of covariates for each.
         """
-        self._require_chain("forecast")
-        return forecast(self._likelihood, self._reading, self.params, Table(data), steps)
+        return self._predictor.as_chain("forecast").forecast(Table(data), steps)
 
     @as_fitted
     def stationary(self) -> np.ndarray:
         """In an HMM, the share of time in each state in the long run."""
-        self._require_chain("stationary")
-        return stationary(self.params)
+        return stationary(self._predictor.as_chain("stationary").params)
 
     @as_fitted
     def sample(self, n: int, *, seed: int) -> np.ndarray:
@@ -243,10 +223,10 @@ class Fit:
     def _reading(self) -> Reading:
         return self._observations.reading
 
-    def _require_chain(self, method: str) -> None:
-        require_x64()
-        if not self._likelihood.sequential:
-            raise ModelError(f"`{method}` needs a jx.HMM, but the model is {self.model}.")
+    @property
+    def _predictor(self) -> Predictor:
+        kind = ChainPredictor if self._likelihood.sequential else Predictor
+        return kind(self.model, self._likelihood, self._reading, self.params)
 
     def _penalised(self, per_parameter: float) -> float | None:
         is_likelihood = self.log_posterior is None and self._observations.sampling is None
@@ -266,17 +246,6 @@ class Fit:
         names = list(self.params)
         flat = {label: self._scalars.flatten(values, names) for label, values in columns.items()}
         return pd.DataFrame(flat, index=self._scalars.names_of(names, labelled=True))
-
-    @as_fitted
-    def _by_row(self, data: Any, function: OfRows, if_missing: OfRows | None = None) -> np.ndarray:
-        require_x64()
-        columns, present = self._reading.rows(Table(data))
-        rows = self._likelihood.arranged(Dataset(columns)).to_rows()
-        arguments = for_new_rows(self._likelihood, columns), self.params, rows
-        values = function(*arguments)
-        if present is not None:
-            values[~present] = if_missing(*arguments)[~present] if if_missing else 0.0
-        return values
 
 
 def normal_quantile(level: float) -> float:
@@ -298,13 +267,6 @@ def draw_responses(likelihood: Likelihood, public: Params, key: Array, columns: 
     columns = likelihood.with_hidden(public, key, columns, first)
     numbered = to_rows((Whole(first + np.arange(n_rows(columns))), columns), None)
     return unpadded(_draw(likelihood, public, key, numbered), numbered)
-
-
-@host_jit
-def _expected(likelihood: Likelihood, public: Params, rows: Rows) -> Array:
-    return each_row(
-        jax.vmap(partial(likelihood.expected, likelihood.space.from_public(public))), rows, likelihood.width()
-    )
 
 
 @host_jit

@@ -6,23 +6,15 @@ from typing import Any, cast
 import numpy as np
 
 from jaxest.data.rows import Rows
-from jaxest.data.sequences import Sequences
-from jaxest.data.table import in_all_rows
-from jaxest.errors import DataError
-from jaxest.estimation.chain_objective import in_best_order
 from jaxest.estimation.direct_starts import why_not_finite
 from jaxest.estimation.finish import pick_winner
 from jaxest.estimation.numerical_em import fit_memberships
-from jaxest.estimation.objective import finite_or_impossible, row_logliks
 from jaxest.estimation.race import Race
 from jaxest.estimation.verdict import Verdict
 from jaxest.latent.base import Latent
-from jaxest.latent.chain import has_forbidden_moves, treats_states_alike
-from jaxest.latent.hmm_starts import ChainStarts
 from jaxest.latent.starts import MixtureStarts, summed_m_step
-from jaxest.numerics.special import LOG_ZERO
+from jaxest.numerics.special import RULED_OUT
 from jaxest.numerics.trees import Params, power_of_two
-from jaxest.solvers.driver import trace_of
 from jaxest.solvers.evaluate import value_at
 
 WIDEST = 16  # lanes in one compiled batch
@@ -41,45 +33,6 @@ MOST_WHILE_IMPROVING = 1024
 STARTING_STEPS, POOLED_STEPS = 12, 200  # of a numerical M step
 
 
-def search_latent(race: Race, guess: Params) -> tuple[int, Verdict]:
-    """`guess` is where a numerical M step first starts from."""
-    return pick_winner(race, climb_latent(race, guess)) if race.likelihood.space.size else _as_given(race)
-
-
-def climb_latent(race: Race, guess: Params) -> int:
-    """The search without its verdict. Returns the width of its last batch."""
-    width = _Search(race, guess).run()
-    if not (race.values[race.live()] > 1e-10 * LOG_ZERO).any():
-        _refuse_if_impossible(race, race.likelihood.space.guess(guess))
-    return width
-
-
-def _refuse_if_impossible(race: Race, theta: np.ndarray) -> None:
-    """Every start has failed. If the plainest one has no likelihood either, the fault is in the rows."""
-    model, objective = race.likelihood, race.whole
-    if value_at(objective, theta) > 1e-10 * LOG_ZERO:
-        return
-    if not model.sequential:
-        raise why_not_finite(objective, race.data, theta)
-    is_bad = ~np.isfinite(row_logliks(model, model.space.values_at(theta), objective.rows))
-    if is_bad.any():
-        raise DataError(
-            f"The log-likelihood is not finite from row {in_all_rows(is_bad, race.data.kept).argmax()}. Either the "
-            "model's fixed zeros rule that step out, or a jx.Model got a missing value and must return 0 for it."
-        )
-
-
-def _as_given(race: Race) -> tuple[int, Verdict]:
-    """A model with everything fixed still has states to decode."""
-    theta, n = np.zeros(0), len(race.data)
-    lane, value = int(race.enter(theta[None], ["fixed"])[0]), value_at(race.whole, theta)
-    if not np.isfinite(finite_or_impossible(value)):
-        raise DataError("The model has nothing to estimate, and gives these data probability 0.")
-    race.entries[lane].rows = n
-    steps = [(n, trace_of(race.whole, 0, value, theta))]
-    return lane, Verdict("ok", theta, value, 0.0, "fixed", np.zeros((0, 0)), steps=steps)
-
-
 class _NumericalMStep:
     """Each climb is from the components fitted to all the rows, which the first call finds."""
 
@@ -93,20 +46,21 @@ class _NumericalMStep:
         return fit_memberships(self.model, rows, self.pooled, STARTING_STEPS)
 
 
-class _Search:
+class LatentSearch:
+    """`guess` is where a numerical M step first starts from."""
+
+    kind_of_starts: Any = MixtureStarts
+
     def __init__(self, race: Race, guess: Params) -> None:
-        self.race, self.settings = race, race.settings
+        self.race, self.settings, self.guess = race, race.settings, guess
         self.model = cast(Latent, race.likelihood)
-        mixture = cast(Any, self.model).mixture if self.model.sequential else self.model
+        mixture = self._mixture
         self.m_step = partial(summed_m_step, mixture.centred()) if mixture.summed else _NumericalMStep(mixture, guess)
         rows_to_fit = self.model.k * max(self.model.fewest_rows, 8)
         self.seeding_size = power_of_two(max(2048, 3 * rows_to_fit))
         self.first_size = max(SMALLEST_SAMPLE, power_of_two(12 * rows_to_fit))
         self.capacity = min(LARGEST_SAMPLE * self.first_size, power_of_two(len(race.data) / 4))
-        is_large = len(race.data) > 2 * self.first_size
-        self.samples = is_large and self.settings.may_subsample and not self.settings.inits
-        if self.model.sequential and has_forbidden_moves(self.model.space):  # windows would let any state follow any
-            self.samples &= not cast(Sequences, race.data).is_cut_for(self.first_size)
+        self.samples = self._may_sample()
 
         self.wanted = self.settings.restarts or (1 if self.model.k == 1 else None)
         if self.settings.is_textbook or (self.wanted or WIDEST) < 4:
@@ -118,10 +72,32 @@ class _Search:
         if self.settings.method == "newton":  # each lane holds a Hessian
             self.width = 1
         self.n_fresh = 0
-        self.starts = self._new_starts()
 
-    def run(self) -> int:
+    def best(self) -> tuple[int, Verdict]:
+        return pick_winner(self.race, self.climb())
+
+    def climb(self) -> int:
+        """The search without its verdict. Returns the width of its last batch."""
+        race, width = self.race, self._run()
+        # If every start has failed and the plainest one has no likelihood either, the fault is in the rows.
+        is_lost = not (race.values[race.live()] > RULED_OUT).any()
+        if is_lost and not value_at(race.whole, theta := self.model.space.guess(self.guess)) > RULED_OUT:
+            self._refuse_rows(theta)
+        return width
+
+    @property
+    def _mixture(self) -> Any:
+        return self.model
+
+    def _may_sample(self) -> bool:
+        return len(self.race.data) > 2 * self.first_size and self.settings.may_subsample and not self.settings.inits
+
+    def _refuse_rows(self, theta: np.ndarray) -> None:
+        raise why_not_finite(self.race.whole, self.race.data, theta)
+
+    def _run(self) -> int:
         race, tol = self.race, self.settings.final_tol
+        self.starts = self._new_starts()
         if self.samples:
             self._sample_around(self.model, self.model.space.values_at(self.starts.pooled()))
         if inits := self.settings.inits:
@@ -133,9 +109,6 @@ class _Search:
             self._run_waves()
         if self.samples:
             self._grow_samples()
-            if self.model.sequential and not treats_states_alike(self.model.space):
-                for lane in race.live():
-                    race.lanes.theta[lane] = in_best_order(race.whole, race.lanes.theta[lane])
             race.move_to(len(race.data), tol, 1)
         elif not self.settings.is_textbook and len(live := race.live()):
             race.climb(live[race.values[live] > race.values[live[0]] - CONTENDING][:WIDEST], tol, self.width)
@@ -212,8 +185,7 @@ class _Search:
     def _new_starts(self) -> MixtureStarts:
         race = self.race
         sample = race.data.sample(self.seeding_size, race.rng, race.certain)
-        kind: Any = ChainStarts if self.model.sequential else MixtureStarts
-        return kind(self.model, sample, race.rng, self.m_step)
+        return self.kind_of_starts(self.model, sample, race.rng, self.m_step)
 
     def _enter_fresh(self, count: int) -> np.ndarray:
         if count <= 0:

@@ -17,7 +17,7 @@ from jaxest.models.space import Space
 from jaxest.numerics.linalg import symmetric
 from jaxest.numerics.narrowing import EPS32
 from jaxest.numerics.precision import EPS, host_jit
-from jaxest.numerics.special import LOG_ZERO
+from jaxest.numerics.special import RULED_OUT
 from jaxest.numerics.trees import Array, Params, concatenate, pytree, static, take, to_host
 from jaxest.solvers.em import EmStep
 from jaxest.solvers.lane import rounding
@@ -305,4 +305,4 @@ def _row_logliks(likelihood: Likelihood, public: Params, rows: Rows) -> Array:
 
 
 def finite_or_impossible(loglik: Array) -> Array:
-    return jnp.where(loglik < 1e-10 * LOG_ZERO, -jnp.inf, loglik)
+    return jnp.where(loglik < RULED_OUT, -jnp.inf, loglik)

@@ -1,20 +1,20 @@
 """A model bound to its data with a fit's options, and the way from that to a `Fit`."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from jaxest.data.dataset import Dataset
+from jaxest.data.dataset import Dataset, as_count
 from jaxest.data.in_place import in_place_if_large
 from jaxest.data.placement import Placement
 from jaxest.data.table import Table
+from jaxest.estimation.chain_search import ChainSearch
 from jaxest.estimation.checkpoint import Checkpoint
 from jaxest.estimation.direct_search import search_direct
 from jaxest.estimation.fit import Fit, frozen
 from jaxest.estimation.footprint import refuse_large_search
-from jaxest.estimation.latent_search import search_latent
+from jaxest.estimation.latent_search import LatentSearch
 from jaxest.estimation.messages import message
 from jaxest.estimation.observations import Observations
 from jaxest.estimation.race import Race
@@ -26,7 +26,7 @@ from jaxest.estimation.verdict import Verdict
 from jaxest.latent.base import Latent
 from jaxest.models.likelihood import Binding, Estimable, Likelihood
 from jaxest.numerics.precision import host_jit
-from jaxest.numerics.trees import Array
+from jaxest.numerics.trees import Array, Params
 from jaxest.solvers.narrow import NarrowBatch
 from jaxest.solvers.progress import Progress
 
@@ -52,20 +52,26 @@ class Problem:
         with place.in_use(), (data := in_place_if_large(self.binding.data)).plain_errors():
             return replace(self, binding=replace(self.binding, data=data))._search(progress, checkpoint)
 
-    def _search(self, progress: bool | str, checkpoint: Checkpoint | None) -> Fit:
-        binding, likelihood = self.binding, self.binding.likelihood
-        settings = Settings.of(likelihood, binding.data.n_obs, *self.options)
+    def race(self, likelihood: Likelihood, bar: Progress, **options: Any) -> tuple[Race, Params]:
+        """A race with no starts yet, for the model's likelihood or a variant of it; and the model's own guess."""
+        binding = self.binding
+        settings = Settings.of(likelihood, binding.data.n_obs, *self.options._replace(**options))
         refuse_large_search(likelihood, settings, len(binding.data))
         rows = binding.data.merge_repeats() if binding.discrete else binding.data
         if likelihood.latent:
             likelihood = cast(Latent, likelihood).for_method(settings.method)
-        guess = binding.start(rows.digest()) if binding.start else {}
+        return Race(likelihood, rows, settings, bar), binding.start(rows.digest()) if binding.start else {}
+
+    def _search(self, progress: bool | str, checkpoint: Checkpoint | None) -> Fit:
+        def search(race: Race) -> tuple[int, Verdict]:
+            if race.likelihood.latent:
+                return latent_search(race, guess).best()
+            return search_direct(race, self.model.init, guess)
+
         with Progress(progress) as bar:
-            race = Race(likelihood, rows, settings, bar)
+            race, guess = self.race(self.binding.likelihood, bar)
             if self.place.is_narrow:
-                race.batch = NarrowBatch(race.batch, settings.max_iter)
-            direct = partial(search_direct, declared=self.model.init, guess=guess)
-            search = partial(search_latent, guess=guess) if likelihood.latent else direct
+                race.batch = NarrowBatch(race.batch, race.settings.max_iter)
             return self._assemble(*(checkpoint.run(self, race, search) if checkpoint else (race, *search(race))))
 
     def _assemble(self, race: Race, lane: int, verdict: Verdict) -> Fit:
@@ -86,7 +92,6 @@ class Problem:
         objective = replace(race.whole, likelihood=likelihood)
         placed = None if binding.discrete or likelihood.sequential else objective.rows
         observations = Observations.of(binding.data, placed, self.sampling, binding.reading, self.table)
-        n_obs = binding.data.n_obs
         is_own_choice = isinstance(asked := self.options.method, str) and asked != "auto"
         method = asked if is_own_choice else race.settings.method
         return Fit(
@@ -95,7 +100,7 @@ class Problem:
             loglik=float(verdict.value - log_priors[lane]),
             log_posterior=float(verdict.value) if self.use_priors else None,
             n_params=likelihood.space.size,
-            n_obs=round(n_obs) if abs(n_obs - round(n_obs)) <= 1e-12 * n_obs else n_obs,
+            n_obs=as_count(binding.data.n_obs),
             n_iter=int(record.climb.n_iter[-1]),
             status=verdict.status,
             message=message(verdict, scalars.described(flagged)),
@@ -108,6 +113,10 @@ class Problem:
             _observations=observations,
             _problem=replace(self, binding=replace(binding, data=Dataset(None)), sampling=None, table=None),
         )
+
+
+def latent_search(race: Race, guess: Params) -> LatentSearch:
+    return (ChainSearch if race.likelihood.sequential else LatentSearch)(race, guess)
 
 
 @host_jit

@@ -28,8 +28,8 @@ def answer_counts(family: SummedItems, components: Params, weights: Array, rows:
 
 def unanswered_coordinates(mixture: Any, theta: np.ndarray, rows: Rows) -> np.ndarray:
     """Those of a continuous item in a component that never answers it. They have no maximum but a spike."""
-    family, space, mask = getattr(mixture, "family", None), mixture.space, np.zeros(len(theta), bool)
-    if not (mixture.latent and isinstance(family, SummedItems)):
+    family, space, mask = mixture.family, mixture.space, np.zeros(len(theta), bool)
+    if not isinstance(family, SummedItems):
         return mask
     items = [item for item in family.items if not item.family.is_discrete]
     if not items or not np.isnan(np.asarray(rows.columns["y"])[:, [item.column for item in items]]).any():

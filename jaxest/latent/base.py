@@ -150,6 +150,10 @@ def responsibilities(likelihood: Latent, public: Params, rows: Rows) -> np.ndarr
     return unpadded(_responsibilities(likelihood, public, rows), rows)
 
 
+def likeliest_components(likelihood: Latent, public: Params, rows: Rows) -> np.ndarray:
+    return unpadded(_likeliest(likelihood, public, rows), rows)
+
+
 def prior_shares(likelihood: Latent, public: Params, rows: Rows) -> np.ndarray:
     """As `responsibilities`, without reading the response."""
     return unpadded(_prior_shares(likelihood, public, rows), rows)
@@ -159,6 +163,12 @@ def prior_shares(likelihood: Latent, public: Params, rows: Rows) -> np.ndarray:
 def _responsibilities(likelihood: Latent, public: Params, rows: Rows) -> Array:
     params = likelihood.space.from_public(public)
     return each_row(lambda chunk: likelihood.memberships(params, chunk)[1].T, rows, likelihood.width())
+
+
+@host_jit
+def _likeliest(likelihood: Latent, public: Params, rows: Rows) -> Array:
+    params = likelihood.space.from_public(public)
+    return each_row(lambda chunk: likelihood.memberships(params, chunk)[1].argmax(axis=0), rows, likelihood.width())
 
 
 @host_jit

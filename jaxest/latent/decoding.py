@@ -16,7 +16,7 @@ from jaxest.latent.chain import is_regressed, log_probabilities
 from jaxest.latent.hidden import HiddenMarkov
 from jaxest.latent.recursions import Smoothed
 from jaxest.numerics.precision import host_jit
-from jaxest.numerics.special import LOG_ZERO
+from jaxest.numerics.special import RULED_OUT
 from jaxest.numerics.trees import Array, Params
 
 
@@ -49,7 +49,7 @@ def state_probabilities(model: HiddenMarkov, public: Params, rows: Rows, kind: s
     A sequence that the model rules out has NaN, from the step that it cannot explain.
     """
     found = model.in_row_order(unpadded(_decode(model, public, rows, kind == "states"), rows), rows)
-    if not (is_impossible := found["logliks"] < 1e-10 * LOG_ZERO).any():
+    if not (is_impossible := found["logliks"] < RULED_OUT).any():
         return found[kind]
     sequences = Sequences(model.in_row_order({key: rows.columns[key] for key in (SEQUENCE, TIME)}, rows))
     flags, lengths = is_impossible[sequences.order], sequences.lengths

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import in_blocks, rows_last, weighted_sum
+from jaxest.data.rows import Rows, in_blocks, rows_last, weighted_sum
+from jaxest.families.independent_answers import unanswered_coordinates
 from jaxest.families.linear_normal import LinearNormal
 from jaxest.families.summed import SummedFamily
 from jaxest.latent.base import LABEL, Latent, responsibilities, ruled_out
@@ -166,6 +167,9 @@ class MixtureLikelihood(Latent, SummedLikelihood):
         shares = public["weights"] if is_estimated else self._shares(public, data)
         # Counts below 1, such as proportions, still stand for rows that are there.
         return find_spikes(self.family, self._each_component(public), shares * max(data.n_obs, len(data)), data)
+
+    def unanswered(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        return unanswered_coordinates(self, theta, rows)
 
     def narrowest(self, public: Params, data: Dataset) -> int:
         if not self.can_collapse:

@@ -114,6 +114,10 @@ class Likelihood(ABC):
         """The components that have closed in on a few of these rows."""
         return []
 
+    def unanswered(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """The coordinates that none of these rows bears on, and whose only maximum would be a spike."""
+        return np.zeros(len(theta), bool)
+
     def corners(self, theta: np.ndarray) -> np.ndarray:
         """If some parameter's maximum is always at one of a few corners: `theta` with it at each."""
         return np.zeros((0, len(theta)))

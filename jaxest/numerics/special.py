@@ -16,6 +16,7 @@ from jaxest.numerics.trees import Array
 
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 LOG_ZERO = -1e100  # stands for -inf in a matrix product, where 0 times -inf would be NaN
+RULED_OUT = 1e-10 * LOG_ZERO  # a sum below this has such a term, even one of little weight
 
 SHIFT = 8  # from here on, Stirling's series is exact to rounding
 STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400, 43867 / 244188)

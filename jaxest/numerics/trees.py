@@ -7,7 +7,7 @@ from typing import Any, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import tree_flatten, tree_leaves
+from jax.tree_util import tree_flatten, tree_leaves, tree_unflatten
 
 T = TypeVar("T")
 Array = Any  # a NumPy array on the host, a JAX array under a trace
@@ -31,7 +31,7 @@ def select(condition: Array, if_true: T, if_false: T) -> T:
 def take(tree: T, index: Any) -> T:
     """Index the first axis of every leaf."""
     leaves, structure = tree_flatten(tree)  # a third of the time that `jax.tree.map` takes
-    return structure.unflatten([leaf[index] for leaf in leaves])
+    return tree_unflatten(structure, [leaf[index] for leaf in leaves])
 
 
 def put(tree: T, index: Any, values: T) -> None:
@@ -46,7 +46,7 @@ def concatenate(trees: list[T]) -> T:
 
 def to_host(tree: T) -> T:
     leaves, structure = tree_flatten(tree)
-    return structure.unflatten(map(np.array, leaves))
+    return tree_unflatten(structure, map(np.array, leaves))
 
 
 def power_of_two(at_least: float) -> int:
