@@ -210,3 +210,19 @@ def test_a_custom_component_names_the_row_that_it_cannot_read(y):
     component = jx.Model(lambda p, value: -0.5 * (value - p["loc"]) ** 2, {"loc": jx.real()})
     with pytest.raises(jx.DataError, match="NaN or infinite values in row 5"):
         jx.fit_mle(jx.Mixture(component, 2), y, restarts=2)
+
+
+def test_a_joint_prior_counts_a_shared_scale_once(rng):
+    prior, data = jx.NormalInverseGamma(0.0, 0.1, 3.0, 2.0), {"y": rng.normal(size=40), "z": rng.normal(size=40)}
+    values = {"loc": np.array([-1.0, 2.0]), "scale": 1.3}
+    model = jx.Mixture(jx.Normal(prior=prior, y="y"), 2, weights=jx.Linear(["z"]), shared=["scale"])
+    at = values | {"weights": np.zeros((1, 2))}
+    expected = stats.invgamma(3, scale=2).logpdf(1.3**2) + stats.norm(0, 1.3 / 0.1**0.5).logpdf(values["loc"]).sum()
+    assert jx.log_posterior(model, data)(at) - jx.log_likelihood(model, data)(at) == pytest.approx(expected)
+
+
+def test_a_collapsed_class_is_named_whatever_its_columns_are_called():
+    data = {"height [cm], barefoot": np.repeat([1.0, 2.0], 10)}
+    with pytest.warns(jx.FitWarning, match="degenerate"):
+        fit = jx.fit_mle(jx.Mixture(jx.Independent(jx.Normal()), 2), data, init={"height [cm], barefoot.loc": [1, 2]})
+    assert any(name.startswith("height [cm], barefoot.scale[") for name in fit.flagged)

@@ -86,9 +86,10 @@ class Problem:
         scalars = Scalars(likelihood, verdict.theta, binding.reading.axes)
         concerned = scalars.concerned(verdict)
         params = scalars.at_edges(verdict)
-        flagged = [scalars.names[i] for i in np.flatnonzero(concerned.get(verdict.status, []))]
+        is_flagged: Any = concerned.get(verdict.status, [])
         if verdict.status == "degenerate":
-            flagged = cast(Latent, likelihood).blame(params, race.data.outline(), scalars.names)
+            is_flagged = cast(Latent, likelihood).blame(params, race.data.outline(), scalars.places)
+        flagged = [scalars.names[i] for i in np.flatnonzero(is_flagged)]
         objective = replace(race.whole, likelihood=likelihood)
         placed = None if binding.discrete or likelihood.sequential else objective.rows
         observations = Observations.of(binding.data, placed, self.sampling, binding.reading, self.table)

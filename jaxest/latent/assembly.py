@@ -82,7 +82,10 @@ def assemble(
     own: Any = first.binding.likelihood
     is_plain &= first.key is None
     is_summed = is_plain and own.summed
-    space = Space.of(parameters, fixed, use_priors, own.space.joint_prior if is_summed else None)
+    # A joint prior on a shared slot is the mixture's own, or each component would count it.
+    joint = own.space.joint_prior
+    is_lifted = is_summed or bool(joint and not first.prefix and set(shared) & set(joint.slots))
+    space = Space.of(parameters, fixed, use_priors, joint if is_lifted else None)
     if space.n_listed().any() or any(prior.corner() for prior in space.priors.values()):
         raise ModelError("A mixture's components need smooth priors, which Choice and Laplace are not.")
     exchangeable = not (first.prefix or is_told_apart) and _is_exchangeable(space, shared)
@@ -93,6 +96,8 @@ def assemble(
         pooled = np.asarray(own.coefficients("loc").from_public(first.binding.start(first.binding.data)["loc"]))
         return MixtureLikelihood(space, LinearNormal.of(own, pooled), pooled, k, shared, exchangeable)
     parts = tuple(Part(c.binding.likelihood, 1 if c.prefix else k, c.prefix, c.key) for c in components)
+    if is_lifted:
+        parts = (replace(parts[0], likelihood=replace(own, space=replace(own.space, joint_prior=None))),)
     return GeneralMixture(space, parts, k, shared, exchangeable)
 
 

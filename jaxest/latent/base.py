@@ -115,20 +115,16 @@ class Latent(Likelihood):
         weights = permuted_odds(weights, order, xp) if weights.ndim > 1 else weights[order]
         return public | {slot: public[slot][order] for slot in self.sort_keys} | {"weights": weights}
 
-    def blame(self, public: Params, data: Dataset, names: list[str]) -> list[str]:
-        """Of the scalars in `names`, those of the components that have collapsed."""
-        culprits = [str(j) for j in self.spikes(public, data) or [self.narrowest(public, data)]]
+    def blame(self, public: Params, data: Dataset, places: list[tuple[str, tuple[int, ...]]]) -> list[bool]:
+        """Which scalars, each given as a parameter and an index, belong to the components that have collapsed."""
+        culprits = self.spikes(public, data) or [self.narrowest(public, data)]
 
-        def is_to_blame(name: str) -> bool:
-            slot, *index = name.replace("[", ",").rstrip("]").split(",")
-            if slot == "weights" and len(index) > 1:
-                return False
-            return (
-                slot in self.shared
-                or (index[0] if slot in [*self.sort_keys, "weights"] else slot.split(".")[0]) in culprits
-            )
+        def is_to_blame(name: str, index: tuple[int, ...]) -> bool:
+            if name in self.sort_keys or (name == "weights" and len(index) == 1):
+                return index[0] in culprits
+            return name in self.shared or name.split(".")[0] in map(str, culprits)
 
-        return list(filter(is_to_blame, names))
+        return [is_to_blame(*place) for place in places]
 
 
 def permuted_odds(coefficients: Array, order: Array, xp: Any) -> Array:
