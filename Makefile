@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BENCH ?= mixtures other_mixtures latent_classes selection regression families posteriors many_fits hmm
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 # Options go in ARGS, as in: make demo ARGS="--rows 100000 --components 3"
 demo: $(VENV)/.installed
@@ -18,6 +18,10 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, as build/manual/index.html. A broken link or a docstring that does not parse fails the build.
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build --strict
 
 # One at a time: make bench BENCH=regression ARGS="--only large"
 bench: $(VENV)/.installed-bench

@@ -5,9 +5,12 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+
+import jaxest as jx
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
@@ -22,12 +25,13 @@ def python(*args, **environment):
     )
 
 
-@pytest.mark.filterwarnings("ignore:unidentified:jaxest.FitWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_examples_run(page):
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # for the examples that write files
     names = {}
     for example in EXAMPLE.findall(page.read_text("utf-8")):
-        exec(example, names)
+        with pytest.warns(jx.FitWarning) if "# warns" in example else nullcontext():
+            exec(example, names)
 
 
 def test_the_demo():
