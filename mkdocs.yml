@@ -42,6 +42,7 @@ nav:
       - jobs.md
       - three-estimators.md
       - coming-from.md
+      - scikit-learn.md
   - Describe:
       - data.md
       - models.md
@@ -56,6 +57,9 @@ nav:
       - posterior.md
       - uncertainty.md
       - simulation.md
+  - Use the result:
+      - plots.md
+      - saving.md
   - Scale up:
       - large-data.md
       - devices.md
