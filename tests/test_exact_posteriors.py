@@ -187,6 +187,7 @@ def test_the_three_estimators_side_by_side():
     table = jx.compare(jx.fit_mle(model, data), jx.fit_map(model, data), posterior := jx.fit_posterior(model, data))
     total = data.sum()
     assert table.loc["estimator"].tolist() == ["MLE", "MAP", "posterior"]
+    assert "MAP" in str(table)
     assert table.loc["rate"].tolist() == pytest.approx([total / 14, (total + 1) / 14.5, (total + 2) / 14.5])
     assert table.loc["log_evidence", 2] == posterior.log_evidence
     with pytest.warns(jx.FitWarning, match="different rows"):

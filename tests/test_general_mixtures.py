@@ -226,3 +226,9 @@ def test_a_collapsed_class_is_named_whatever_its_columns_are_called():
     with pytest.warns(jx.FitWarning, match="degenerate"):
         fit = jx.fit_mle(jx.Mixture(jx.Independent(jx.Normal()), 2), data, init={"height [cm], barefoot.loc": [1, 2]})
     assert any(name.startswith("height [cm], barefoot.scale[") for name in fit.flagged)
+
+
+def test_a_gates_coefficients_are_named_by_component_and_a_row_without_its_covariate_has_no_class(lines, y):
+    fit = jx.fit_mle(GATED, {"x": lines["x"], "y": y}, restarts=16)
+    assert fit.table().loc["weights[1,x]", "estimate"] == fit.params["weights"][0, 1]
+    assert fit.classify({"x": [0.0, np.nan, 0.0, np.nan], "y": [-1.0, 5.0, 5.0, np.nan]}).tolist() == [0, -1, 1, -1]

@@ -240,3 +240,9 @@ def test_many_like_items_keep_their_own_coordinates():
     fit = jx.fit_mle(jx.Independent(jx.Poisson()), x)
     assert_allclose(list(fit.params.values()), x.mean(axis=0))
     assert_allclose(list(fit.se.values()), np.sqrt(x.mean(axis=0) / 50))
+
+
+def test_an_identifier_is_not_taken_for_an_item():
+    survey = {"id": np.arange(200), "a": np.arange(200) % 2, "b": np.arange(200) % 3}
+    with pytest.raises(jx.DataError, match=r"'id' has 200 levels in 200 rows.*y="):
+        jx.fit_mle(jx.Mixture(jx.Independent(jx.Categorical()), 2), survey)

@@ -46,6 +46,9 @@ def compare(*results: Fit | Posterior, **named: Fit | Posterior) -> "pd.DataFram
         warnings.warn(f"{difference} Their loglik, AIC, BIC and evidence cannot be compared.", FitWarning, stacklevel=2)
     with_evidence = any(isinstance(result, Posterior) for result in every.values())
     columns = {label: _column(result, with_evidence) for label, result in every.items()}
+    if len(columns) > 1 and len({column["model"] for column in columns.values()}) == 1:
+        for column in columns.values():  # the same long text in each would make pandas hide the middle columns
+            column["model"] = type(first.model).__name__
     rows = list(dict.fromkeys(row for column in columns.values() for row in column))
     return pd.DataFrame(columns, index=rows, dtype=object)
 

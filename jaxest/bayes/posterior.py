@@ -110,10 +110,12 @@ class Posterior:
 
     @cached_property
     def mean(self) -> Params:
+        """Each parameter's posterior mean."""
         return self._with_fixed(self._belief.moments()[0])
 
     @cached_property
     def sd(self) -> Params:
+        """Each parameter's posterior standard deviation."""
         return self._with_fixed(self._belief.moments()[1], as_zero=True)
 
     @cached_property
@@ -138,6 +140,7 @@ class Posterior:
 
     @property
     def divergences(self) -> int:
+        """How many of NUTS's trajectories diverged."""
         return int(np.sum(self._belief.checks.by_draw.get("diverging", 0)))
 
     @property

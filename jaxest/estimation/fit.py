@@ -183,7 +183,7 @@ class Fit:
 
     @as_fitted
     def classify(self, data: Any) -> np.ndarray:
-        """Each row's likeliest component; in an HMM, its state on the likeliest path."""
+        """Each row's likeliest component, or -1 if it lacks a covariate; in an HMM, its state on the likeliest path."""
         return self._predictor.classify(Table(data))
 
     @as_fitted

@@ -13,7 +13,7 @@ from jaxest.data.rows import Rows, each_row, unpadded
 from jaxest.data.table import Table
 from jaxest.errors import ModelError
 from jaxest.estimation.objective import row_logliks
-from jaxest.latent.base import likeliest_components, prior_shares, responsibilities
+from jaxest.latent.base import largest_share, likeliest_components, prior_shares, responsibilities
 from jaxest.latent.new_rows import for_filling_in, for_new_rows
 from jaxest.models.likelihood import Estimable, Likelihood
 from jaxest.numerics.precision import host_jit, require_x64
@@ -48,7 +48,7 @@ class Predictor:
 
     def classify(self, table: Table) -> np.ndarray:
         self._require_components()
-        return self._by_row(table, likeliest_components, lambda *args: prior_shares(*args).argmax(axis=1))
+        return self._by_row(table, likeliest_components, lambda *args: largest_share(prior_shares(*args).T))
 
     def as_chain(self, method: str) -> Any:
         raise ModelError(f"`{method}` needs a jx.HMM, but the model is {self.model}.")

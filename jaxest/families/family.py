@@ -129,18 +129,22 @@ class Family(Formulas, Estimable):
 
     @property
     def mean(self) -> Array:
+        """The expected value."""
         require_x64()
         self._values()
         return unless_traced(_mean(self))
 
     @property
     def mode(self) -> Array:
+        """The likeliest value. Raises `ModelError` if there is no single one."""
         return np.asarray(self.mode_of(self._values()))[()]
 
     def cdf(self, x: Any) -> Array:
+        """The probability of a value of at most `x`."""
         return self.scipy(self._values()).cdf(x)
 
     def quantile(self, q: Any) -> Array:
+        """The least value at which `cdf` reaches `q`."""
         if self.is_vector:
             raise ModelError(f"{type(self).__name__} has no quantiles, since its values are vectors.")
         return np.maximum(self.scipy(self._values()).ppf(q), self.support[0])

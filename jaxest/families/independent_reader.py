@@ -16,6 +16,8 @@ from jaxest.families.independent_groups import Item, qualified
 from jaxest.families.reader import Reader
 from jaxest.numerics.trees import Params
 
+MANY_LEVELS = 50
+
 
 @dataclass
 class ItemsReader(Reader):
@@ -69,6 +71,7 @@ def item_readers(
     described: Family | Mapping[Hashable, Family], table: Table, named: Sequence[Hashable]
 ) -> dict[Hashable, Reader]:
     """`table` has named columns."""
+    are_unnamed = isinstance(described, Family) and described.y is None
     if isinstance(described, Family):
         others = [*named, *described.columns.values()]
         free = [name for name in table.columns or () if name not in others]
@@ -83,6 +86,11 @@ def item_readers(
         own = copy.copy(family)
         own.y = [name]
         readers[name] = own.reader(table, ())
+        if are_unnamed and len(levels := readers[name].levels or ()) > max(MANY_LEVELS, table.n_rows / 2):
+            raise DataError(
+                f"Column {name!r} has {len(levels):,} levels in {table.n_rows:,} rows, so it looks like an identifier "
+                "or a measurement. Drop it, or name the items with `y=[...]` on the family."
+            )
     return readers
 
 

@@ -150,6 +150,12 @@ def likeliest_components(likelihood: Latent, public: Params, rows: Rows) -> np.n
     return unpadded(_likeliest(likelihood, public, rows), rows)
 
 
+def largest_share(shares: Array) -> Array:
+    """The position along the first axis, or -1 where the shares are NaN, as for a missing covariate."""
+    xp = shares.__array_namespace__()
+    return xp.where(xp.isnan(shares[0]), -1, shares.argmax(axis=0))
+
+
 def prior_shares(likelihood: Latent, public: Params, rows: Rows) -> np.ndarray:
     """As `responsibilities`, without reading the response."""
     return unpadded(_prior_shares(likelihood, public, rows), rows)
@@ -164,7 +170,7 @@ def _responsibilities(likelihood: Latent, public: Params, rows: Rows) -> Array:
 @host_jit
 def _likeliest(likelihood: Latent, public: Params, rows: Rows) -> Array:
     params = likelihood.space.from_public(public)
-    return each_row(lambda chunk: likelihood.memberships(params, chunk)[1].argmax(axis=0), rows, likelihood.width())
+    return each_row(lambda chunk: largest_share(likelihood.memberships(params, chunk)[1]), rows, likelihood.width())
 
 
 @host_jit

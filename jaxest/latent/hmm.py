@@ -44,7 +44,7 @@ class HMM(Estimable):
     k : int
         The number of states; left out with a list.
     initial, transition : array, Dirichlet or Linear, optional
-        The first state's probabilities, and those of each move as [from][to]; estimated if left out. An array fixes
+        The first state's probabilities, and each move's as `[from][to]`; estimated if left out. An array fixes
         them, but for its NaN entries. `Linear` regresses them on the covariates of the step that is moved into.
     shared : list of str
         Slots that have one value for all states, such as `["cov"]`.
@@ -153,7 +153,7 @@ class HMM(Estimable):
         keys = emissions.reading.named(take(emissions.data.columns, slice(1)))
         responses = [name for key in keys if key is not None for name in (key if isinstance(key, tuple) else [key])]
         varying = [name for kind in self.emissions.kinds for name in columns_named(kind, table)]
-        return ChainReading(emissions.reading, self.sequence, self._has_vectors, gates, responses, varying)
+        return ChainReading(emissions.reading, self.sequence, self._has_vectors, gates, responses, varying, self.k)
 
     def _space(self, coefficients: dict[str, Parameter], use_priors: bool) -> Space:
         """The chain's."""

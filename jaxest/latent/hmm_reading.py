@@ -40,6 +40,7 @@ class ChainReading(Reading):
     gates: dict[str, Gate]
     responses: list[Hashable]  # the columns, if they have names
     varying: list[Hashable]  # the other columns that the emission reads
+    k: int
 
     @property
     def response(self) -> str | None:
@@ -55,7 +56,7 @@ class ChainReading(Reading):
 
     @property
     def axes(self) -> dict[str, list[list[Any] | None]]:
-        return self.emission.axes | {name: [self.terms[name]] for name in self.gates}
+        return self.emission.axes | {name: [list(range(1, self.k)), self.terms[name]] for name in self.gates}
 
     def rows(self, table: Table) -> tuple[Any, None]:
         table = as_steps(table, self.has_vectors)

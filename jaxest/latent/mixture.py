@@ -111,7 +111,7 @@ class Mixture(Estimable):
             raise ModelError(f"The components must describe one response, but have {' and '.join(sorted(responses))}.")
         if self.k == 1:
             gate = covariates = None
-        reading = MixtureReading([(c.binding.reading, c.prefix, c.key) for c in components], gate, labels)
+        reading = MixtureReading([(c.binding.reading, c.prefix, c.key) for c in components], gate, labels, self.k)
         data = reading.training_rows([c.binding.data for c in components], covariates, request.counts)
         return self._bind_rows(components, reading, replace(request, counts=None), data)
 

@@ -68,6 +68,7 @@ class MixtureReading(Reading):
     parts: list[tuple[Reading, str, str | None]]  # each with its slots' prefix, and its key in a row
     gate: Covariates | None
     labels: Labels | None
+    k: int
 
     @property
     def response(self) -> str | None:
@@ -85,7 +86,7 @@ class MixtureReading(Reading):
     @property
     def axes(self) -> dict[str, list[list[Any] | None]]:
         own = {prefix + slot: axes for reading, prefix, _ in self.parts for slot, axes in reading.axes.items()}
-        return own | ({"weights": [self.terms["weights"]]} if self.gate else {})
+        return own | ({"weights": [list(range(1, self.k)), self.terms["weights"]]} if self.gate else {})
 
     def training_rows(self, each: list[Dataset], gate: Dataset | None, counts: np.ndarray | None) -> Dataset:
         """The rows that all of them kept."""

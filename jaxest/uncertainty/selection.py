@@ -54,6 +54,7 @@ class Selection:
 
     @property
     def best(self) -> Fit:
+        """The fit with the lowest criterion, among those that converged."""
         return self.fits[self.k]
 
     def __repr__(self) -> str:
