@@ -1,6 +1,5 @@
 """The sweep as a picture: a line for each case, and a dot for each size."""
 
-from itertools import groupby
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -20,10 +19,6 @@ def draw_chart(results: dict[str, dict[int, Comparison]], sizes: list[int], path
         for rows, result in by_rows.items():
             if result.ratio:
                 axes.plot(result.ratio, line, MARKERS[result.bound], color=colours[rows], markersize=5, alpha=0.9)
-    end = 0
-    for _, names in groupby(results, key=lambda name: name.split(":")[0]):
-        end += len(list(names))
-        axes.axhline(end - 0.5, color="0.75", linewidth=0.6)
 
     axes.axvline(1, color="black", linewidth=1, zorder=1)
     axes.set(xscale="log", ylim=(len(results) - 0.5, -0.5), xlabel="Fastest peer's time / jaxest's, warm")

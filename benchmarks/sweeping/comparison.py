@@ -81,7 +81,7 @@ class Comparison:
     def remarks(self) -> list[str]:
         gap = self.peer and shortfall(self.case, self.peer, self.ours)
         short = [f"{self.peer.side} is short by {gap:.3g}"] if gap else []
-        return short + ([f"{self.ours.recompiled} compiled again"] if self.ours.recompiled else [])
+        return short + [f"programs compiled after the first call: {self.ours.recompiled}"] * bool(self.ours.recompiled)
 
     def _agrees(self, peer: Record) -> bool:
         ours, theirs = np.array(self.ours.values), np.array(peer.values)
