@@ -75,7 +75,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--side", choices=["both", OURS, "peers"], default="both", help="the other side keeps its stored figures"
     )
-    parser.add_argument("--cap", type=float, default=40, help="most seconds for one call; default: %(default)s")
+    parser.add_argument("--cap", type=float, default=30, help="most seconds for one call; default: %(default)s")
     parser.add_argument(
         "--lead",
         type=float,
