@@ -16,7 +16,8 @@ A ratio is the peer's time over jaxest's, so above 1x jaxest is ahead; bold mark
 jaxest's first. A peer that gives only estimates is timed with its log-likelihood, and in brackets without. ">" marks a
 call that was stopped, and a letter a size that is left out, for the reason below. Cold is jaxest's whole process at
 the smallest size, and its ratio to the quickest peer's. Peak memory is that of each process, data included, at the
-largest size that jaxest finished. Optima are compared by log-likelihood, and NUTS by log effective sample size."""
+largest size that jaxest finished. Optima are compared by log-likelihood, and NUTS by log effective sample size.
+Where every peer was stopped, there is no optimum to compare."""
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
