@@ -11,11 +11,14 @@ from jaxest.bayes.priors import log_prior_mass
 from jaxest.bayes.target import log_densities, on_statistics
 from jaxest.errors import ModelError
 from jaxest.estimation.problem import Problem
+from jaxest.estimation.summarised import SummarisedObjective
 from jaxest.models.likelihood import Likelihood
+from jaxest.numerics.trees import power_of_two
 
 POINTS = 2**14  # at least, for means and intervals
 MOST_ENTRIES = 2**24  # of those points
-CHECKED = 2048
+# Each point of the check reads all the rows, so many rows get fewer: the less there is to find, too.
+FEWEST_CHECKED, MOST_CHECKED, ROWS_READ = 64, 2048, 2**22
 LEAST_EFFICIENCY = 0.5
 
 
@@ -57,9 +60,11 @@ def _efficiency(peaks: Peaks, root: np.ndarray) -> float:
     from scipy.special import ndtri
     from scipy.stats import qmc
 
-    cells = np.floor(CHECKED * qmc.Sobol(len(root), rng=0).random(CHECKED))
-    z = ndtri((cells + 0.5) / CHECKED)
-    logs = log_densities(on_statistics(peaks), peaks.thetas[0] + z @ root.T) + 0.5 * np.sum(z**2, axis=1)
+    objective = on_statistics(peaks)
+    affordable = np.inf if isinstance(objective, SummarisedObjective) else ROWS_READ / objective.n_rows
+    count = power_of_two(min(max(affordable, FEWEST_CHECKED, 4 * len(root)), MOST_CHECKED))
+    z = ndtri((np.floor(count * qmc.Sobol(len(root), rng=0).random(count)) + 0.5) / count)
+    logs = log_densities(objective, peaks.thetas[0] + z @ root.T) + 0.5 * np.sum(z**2, axis=1)
     ratios = np.exp(logs - logs.max())
     return float(ratios.mean() ** 2 / np.mean(ratios**2))
 

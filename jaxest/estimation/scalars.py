@@ -15,7 +15,7 @@ from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params, concatenate, take
 
 NOTICEABLE = 1e-3  # of a standard error
-BLOCK = 128  # points in one compiled call
+BLOCKS = 128, 4096  # points in one compiled call, of few and of many
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,8 @@ def flat_values(likelihood: Likelihood, theta: Array) -> Array:
 
 
 def public_values_of_each(likelihood: Likelihood, thetas: np.ndarray) -> Params:
-    blocks = np.resize(thetas, (-(-len(thetas) // BLOCK), BLOCK, thetas.shape[1]))
+    size = BLOCKS[len(thetas) >= BLOCKS[1] and likelihood.is_small]
+    blocks = np.resize(thetas, (-(-len(thetas) // size), size, thetas.shape[1]))
     return take(concatenate([_public_of_each(likelihood, block) for block in blocks]), slice(len(thetas)))
 
 

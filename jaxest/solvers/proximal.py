@@ -11,7 +11,7 @@ from jaxest.solvers.lane import Code, HostSolver, Lane, rounding, standing
 from jaxest.solvers.newton import LONGEST_LOG_STEP, own_scale
 
 LEAST_DAMPING, MOST_DAMPING = 1e-10, 1e12
-INNER_ITERATIONS = 1000
+INNER_ITERATIONS, SIGN_GUESSES = 1000, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,24 +58,43 @@ def _penalised_maximum(
 ) -> tuple[np.ndarray, float]:
     """The best point of the quadratic model about `at`, and its gain.
 
-    The coordinates without a penalty are solved for exactly. Each other is the difference of two bounded ones.
+    The coordinates without a penalty are solved for exactly.
     """
-    from scipy.optimize import Bounds, minimize
-
     has, lacks = slopes > 0, slopes == 0
     follow = np.linalg.solve(matrix[np.ix_(lacks, lacks)], np.c_[gradient[lacks], matrix[np.ix_(lacks, has)]])
     coupling = matrix[np.ix_(has, lacks)] @ follow
     reduced, pull = matrix[np.ix_(has, has)] - coupling[:, 1:], gradient[has] - coupling[:, 0]
-    parts, prices = np.r_[at[has], -at[has]].clip(0), np.tile(slopes[has], 2)
+    best, problem = at.copy(), (reduced, pull, at[has], slopes[has])
+    best[has] = found if (found := _by_signs(*problem)) is not None else _by_descent(*problem)
+    move, penalty = (best - at)[has], slopes @ (np.abs(best) - np.abs(at))
+    best[lacks] += follow[:, 0] - follow[:, 1:] @ move
+    return best, 0.5 * gradient[lacks] @ follow[:, 0] + (pull - 0.5 * reduced @ move) @ move - penalty
+
+
+def _by_signs(matrix: np.ndarray, pull: np.ndarray, at: np.ndarray, slopes: np.ndarray) -> np.ndarray | None:
+    """Given the signs the maximum is one linear solve, which gives the next guess. None if the guesses go round."""
+    point, signs = at, None
+    for _ in range(SIGN_GUESSES):
+        force = np.diag(matrix) * point + pull - matrix @ (point - at)
+        if np.array_equal(signs, signs := np.sign(force) * (np.abs(force) > slopes)):  # type: ignore[arg-type]
+            return point
+        on, point = signs != 0, np.zeros(len(at))
+        left = (pull - slopes * signs + matrix @ (at * ~on))[on]
+        point[on] = at[on] + np.linalg.solve(matrix[np.ix_(on, on)], left)
+    return None
+
+
+def _by_descent(matrix: np.ndarray, pull: np.ndarray, at: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Each coordinate is the difference of two bounded ones."""
+    from scipy.optimize import Bounds, minimize
+
+    parts, prices = np.r_[at, -at].clip(0), np.tile(slopes, 2)
 
     def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
         move = np.subtract(*np.split(change, 2))
-        left = pull - reduced @ move
+        left = pull - matrix @ move
         return prices @ change - 0.5 * (pull + left) @ move, prices + np.r_[-left, left]
 
     options = {"maxiter": INNER_ITERATIONS, "ftol": 0.0, "gtol": 1e-8}
     result = minimize(loss, 0 * parts, jac=True, method="L-BFGS-B", bounds=Bounds(-parts, np.inf), options=options)
-    best = at.copy()
-    best[has] = np.subtract(*np.split(parts + result.x, 2))
-    best[lacks] += follow[:, 0] - follow[:, 1:] @ (best - at)[has]
-    return best, 0.5 * gradient[lacks] @ follow[:, 0] - result.fun
+    return np.subtract(*np.split(parts + result.x, 2))
