@@ -1,4 +1,4 @@
-"""A posterior as text."""
+"""A posterior as a report."""
 
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,8 @@ from jaxest.bayes.hypotheses import Hypotheses
 from jaxest.bayes.inference import METHODS
 from jaxest.bayes.priors import coverage, names_of
 from jaxest.errors import listing, shown
-from jaxest.estimation.summary import counted, fact_lines, scalar_lines
+from jaxest.estimation.summary import counted, scalar_cells
+from jaxest.results import Report
 
 if TYPE_CHECKING:
     from jaxest.bayes.posterior import Posterior
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 LIKELIEST = 5  # hypotheses to show
 
 
-def summarise(posterior: "Posterior") -> str:
+def summarise(posterior: "Posterior") -> Report:
     plan, likelihood, response = posterior._inquiry.plan, posterior._likelihood, posterior._reading.response
     method = METHODS[posterior.method]
     if posterior.method == "nuts":
@@ -30,13 +31,14 @@ def summarise(posterior: "Posterior") -> str:
         "Status": f"{posterior.status}. {posterior.message}",
     }
     labels = dict(zip(posterior._scalars.names, posterior._scalars.labels, strict=True))
-    table = scalar_lines(posterior.table(), list(labels.values()), [labels[name] for name in posterior.flagged])
-    lines = ["Posterior", *fact_lines(facts), "", table]
+    flagged = [labels[name] for name in posterior.flagged]
+    cells, more = scalar_cells(posterior.table(), list(labels.values()), flagged)
+    notes = [more]
     if names := names_of(likelihood.space, coverage(likelihood)[0]):
-        lines.append(f"With a flat prior in {listing(names)}, there is no evidence.")
+        notes.append(f"With a flat prior in {listing(names)}, there is no evidence.")
     if isinstance(belief := posterior._belief, Hypotheses):
-        lines += ["", "The likeliest values"]
+        notes.append("The likeliest values, each after its probability:")
         for i in np.argsort(-belief.shares, kind="stable")[:LIKELIEST]:
             values = ", ".join(f"{name} = {shown(own[i])}" for name, own in belief.values.items())
-            lines.append(f"{belief.shares[i]:10.4g}  {values}")
-    return "\n".join(lines)
+            notes.append(f"{belief.shares[i]:10.4g}:  {values}")
+    return Report("Posterior", facts, cells, notes)

@@ -12,16 +12,20 @@ from jaxest.errors import DataError
 from jaxest.estimation.data_sets import DataSets
 from jaxest.estimation.fit import Fit, normal_quantile
 from jaxest.estimation.scalars import Scalars
+from jaxest.estimation.summary import counted
 from jaxest.estimation.verdict import CONVERGED
 from jaxest.models.likelihood import Estimable
 from jaxest.numerics.trees import Params
+from jaxest.results import Report, Result, figures, first_cells
 
 if TYPE_CHECKING:
     import pandas as pd
 
+SHOWN = 20  # data sets in a summary
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fits:
+class Fits(Result):
     """One model's fits to many data sets. Every array has a leading axis over them.
 
     `fits[i]` is the `Fit` of the data set in position `i`. If that one could not be fitted at all, it raises the
@@ -134,11 +138,11 @@ class Fits:
             index = pd.Index(self.keys, name=self._by[0] if self._by else None, tupleize_cols=False)
         return pd.concat([pd.Series(values, index, name=label) for label, values in columns], axis=1)
 
-    def __repr__(self) -> str:
-        return f"{len(self):,} fits of {self.model}: {tally(self.status)}\n\n{self.table()}"
-
-    def _repr_html_(self) -> str:
-        return str(self.table()._repr_html_())
+    def _report(self) -> Report:
+        shown, more = first_cells(self.table(), SHOWN)
+        facts = {"Model": str(self.model), "Status": tally(self.status)}
+        title = counted(len(self), "maximum-likelihood fit" if self.log_posterior is None else "MAP fit")
+        return Report(title, facts, figures(shown, ".6g"), [more])
 
     @property
     def _scalars(self) -> Scalars:

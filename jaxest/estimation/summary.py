@@ -1,24 +1,23 @@
-"""A fit as text."""
+"""A fit as a report."""
 
 import math
-import textwrap
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from jaxest.estimation.settings import METHOD_NAMES
+from jaxest.results import Report, first_cells
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from jaxest.estimation.fit import Fit
 
-MOST_ROWS = 60
 HEADINGS = {"se": "std. error", "low": "95% low", "high": "95% high"}
 HEADINGS |= {"rhat": "R-hat", "ess": "bulk ESS", "ess_tail": "tail ESS"}
 FORMATS = {"se": "#.3g", "sd": "#.3g", "rhat": ".3f", "ess": ".0f", "ess_tail": ".0f"}
 
 
-def summarise(fit: "Fit", table: "pd.DataFrame", footnote: str) -> str:
+def summarise(fit: "Fit", table: "pd.DataFrame", footnote: str) -> Report:
     is_map = fit.log_posterior is not None
     offered = {"log-likelihood": fit.loglik, "log posterior": fit.log_posterior, "AIC": fit.aic, "BIC": fit.bic}
     scores = {label: value for label, value in offered.items() if value is not None}
@@ -31,28 +30,23 @@ def summarise(fit: "Fit", table: "pd.DataFrame", footnote: str) -> str:
         ),
         "Search": f"{METHOD_NAMES[fit.method]}, {counted(fit.n_iter, 'iteration')}{_starts(fit.restarts)}",
     }
-    lines = ["MAP estimate" if is_map else "Maximum-likelihood estimate", *fact_lines(facts)]
     notes = [footnote, "The prior was ignored; fit_map uses it." * (fit.model.has_prior and not is_map)]
     notes += ["The rows have sampling weights, so the errors are the sandwich's."] * (
         fit._observations.sampling is not None
     )
     labels = dict(zip(fit.names, fit._scalars.labels, strict=True))
-    estimates = scalar_lines(table, list(labels.values()), [labels[name] for name in fit.flagged])
-    return "\n".join([*lines, "", estimates, *filter(None, notes)])
+    cells, more = scalar_cells(table, list(labels.values()), [labels[name] for name in fit.flagged])
+    return Report("MAP estimate" if is_map else "Maximum-likelihood estimate", facts, cells, [more, *notes])
 
 
-def fact_lines(facts: dict[str, str]) -> list[str]:
-    return [textwrap.fill(text, 100, initial_indent=f"{k:<8}", subsequent_indent=" " * 8) for k, text in facts.items()]
-
-
-def scalar_lines(table: "pd.DataFrame", estimated: list[str], flagged: list[str]) -> str:
+def scalar_cells(table: "pd.DataFrame", estimated: list[str], flagged: list[str]) -> tuple["pd.DataFrame", str]:
+    """The first rows as text, and a note on the rest."""
     import pandas as pd
 
     notes = dict.fromkeys(estimated, "") | dict.fromkeys(flagged, "flagged")
-    rows = {name: _row(values, notes.get(name, "fixed")) for name, values in table.iloc[:MOST_ROWS].iterrows()}
-    text = pd.DataFrame.from_dict(rows, orient="index").rename(columns=HEADINGS).to_string()
-    more = [f"... and {len(table) - MOST_ROWS:,} more, in `.params`"] * (len(table) > MOST_ROWS)
-    return "\n".join([line.rstrip() for line in text.splitlines()] + more)
+    shown, more = first_cells(table)
+    rows = [_row(values, notes.get(name, "fixed")) for name, values in shown.iterrows()]
+    return pd.DataFrame(rows, shown.index).rename(columns=HEADINGS), more
 
 
 def _row(values: "pd.Series", note: str) -> dict[str, str]:

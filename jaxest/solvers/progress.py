@@ -1,11 +1,13 @@
 """A progress bar over a fit's starts, or a bootstrap's replicates."""
 
+import sys
 import time
 from typing import Any
 
 from jaxest.errors import ModelError
 
 PATIENCE = 1.5  # seconds of work before an automatic bar appears
+PAUSE, PAUSE_IN_LOGS = 0.1, 10.0  # seconds between redrawings
 
 
 class Progress:
@@ -20,15 +22,19 @@ class Progress:
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() - self.started > PATIENCE if self.wanted == "auto" else bool(self.wanted)
+        if self.wanted == "auto":
+            return time.monotonic() - self.started > PATIENCE and _is_watched()
+        return bool(self.wanted)
 
     def show(self, done: int, total: int, stage: str) -> None:
         if self.bar is None:
-            from tqdm.auto import tqdm
+            from tqdm import tqdm  # as text, which a notebook redraws too, with no widgets installed
 
-            quiet = None if self.wanted == "auto" else False
-            layout = "{desc}: {bar} {n_fmt}/{total_fmt} " + self.unit + " [{elapsed}{postfix}]"
-            self.bar = tqdm(desc="Fitting", total=total, disable=quiet, leave=False, miniters=0, bar_format=layout)
+            layout = "Fitting: {bar} {n_fmt}/{total_fmt} " + self.unit + " [{elapsed}{postfix}]"
+            pause = PAUSE if _is_watched() else PAUSE_IN_LOGS
+            self.bar = tqdm(
+                total=total, initial=done, postfix=stage, leave=False, miniters=0, mininterval=pause, bar_format=layout
+            )
         self.bar.total = total
         self.bar.set_postfix_str(stage, refresh=False)
         self.bar.update(done - self.bar.n)
@@ -39,3 +45,8 @@ class Progress:
     def __exit__(self, *exception: object) -> None:
         if self.bar is not None:
             self.bar.close()
+
+
+def _is_watched() -> bool:
+    """Whether standard error is a terminal or a notebook's cell, and not a pipe or a file."""
+    return type(sys.stderr).__module__.startswith("ipykernel") or getattr(sys.stderr, "isatty", bool)()

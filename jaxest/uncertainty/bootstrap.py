@@ -10,9 +10,11 @@ from jaxest.errors import FitWarning, ModelError, whole_number
 from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.fit import Fit, frozen, normal_quantile
 from jaxest.estimation.fits import tally
+from jaxest.estimation.summary import scalar_cells
 from jaxest.latent.alignment import align
 from jaxest.latent.likelihood import MixtureLikelihood
 from jaxest.numerics.trees import Params, concatenate, take
+from jaxest.results import Report, Result
 from jaxest.solvers.progress import Progress
 from jaxest.uncertainty.checks import require_maximum
 from jaxest.uncertainty.replicates import block_width, refit
@@ -26,7 +28,7 @@ MOST_ENTRIES = 250_000_000  # replicates times the entries of `params`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap:
+class Bootstrap(Result):
     """A fit's replicates.
 
     Attributes
@@ -73,8 +75,11 @@ class Bootstrap:
         """As `Fit.table`, with the bootstrap's errors and intervals."""
         return self._fit._table_of(self.se, self.conf_int(level))
 
-    def __repr__(self) -> str:
-        return f"Bootstrap of {len(self.status):,} replicates: {tally(self.status)}\n\n{self.table()}"
+    def _report(self) -> Report:
+        cells, more = scalar_cells(self.table(), self._fit._scalars.labels, [])
+        facts = {"Model": str(self._fit.model), "Status": tally(self.status)}
+        notes = [more, "The intervals are percentiles of the replicates."]
+        return Report(f"Bootstrap of {len(self.status):,} replicates", facts, cells, notes)
 
 
 @as_fitted

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,20 +10,49 @@ from jaxest.errors import ModelError
 from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.fit import Fit, normal_quantile
 from jaxest.estimation.scalars import NOTICEABLE, public_values_of_each
+from jaxest.estimation.summary import HEADINGS, scalar_cells
 from jaxest.numerics.trees import Array, Params, take
+from jaxest.results import Report, Result
 from jaxest.uncertainty.checks import require_maximum
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 STEP = 2.0**-8  # standard errors
 CANCELLED = 1e-6  # of a sum's terms
 OFFSETS, STENCIL = np.array([-2.0, -1.0, 1.0, 2.0]), np.array([1.0, -8.0, 8.0, -1.0]) / 12
 
 
-class Derived(NamedTuple):
-    """A function of the parameters. `interval` has low and high on a new last axis."""
-
+class _Estimate(NamedTuple):
     estimate: Array
     se: Array
     interval: Array
+
+
+class Derived(Result, _Estimate):
+    """A function of the parameters, as (estimate, se, interval). `interval` has low and high on a new last axis."""
+
+    level = 0.95
+
+    @classmethod
+    def of(cls, estimate: np.ndarray, se: np.ndarray, level: float) -> "Derived":
+        reach = normal_quantile(level) * se
+        derived = cls(estimate[()], se[()], np.stack([estimate - reach, estimate + reach], axis=-1))
+        derived.level = level
+        return derived
+
+    def table(self) -> "pd.DataFrame":
+        """A row for each entry of the value: `estimate`, `se`, and the interval's `low` and `high`."""
+        import pandas as pd
+
+        names = [f"value{list(at) if at else ''}".replace(" ", "") for at in np.ndindex(np.shape(self.estimate))]
+        columns = np.column_stack([np.ravel(self.estimate), np.ravel(self.se), self.interval.reshape(-1, 2)])
+        return pd.DataFrame(columns, names, ["estimate", "se", "low", "high"])
+
+    def _report(self) -> Report:
+        cells, more = scalar_cells(table := self.table(), list(table.index), [])
+        ends = {HEADINGS[end]: f"{100 * self.level:g}% {end}" for end in ("low", "high")}
+        return Report("Delta method", {}, cells.rename(columns=ends), [more])
 
 
 @as_fitted
@@ -47,7 +76,8 @@ def delta(fit: Fit, fn: Callable[[Params], Any], level: float = 0.95) -> Derived
     3.0 0.6928
     """
     require_maximum(fit, "delta")
-    z, scalars, verdict = normal_quantile(level), fit._scalars, fit._errors.examined
+    normal_quantile(level)
+    scalars, verdict = fit._scalars, fit._errors.examined
     if not callable(fn):
         raise ModelError(f"`fn` must be a function of the parameters, as in lambda p: 1 / p['rate']; got {fn!r}.")
 
@@ -66,7 +96,7 @@ def delta(fit: Fit, fn: Callable[[Params], Any], level: float = 0.95) -> Derived
 
     estimate, root = call(fit.params), fit._errors.root
     if root is None:
-        return Derived(estimate[()], np.nan * estimate, np.full((*estimate.shape, 2), np.nan))
+        return Derived.of(estimate, np.nan * estimate, level)
     with np.errstate(all="ignore"):
         se = np.linalg.norm(slopes(root.T), axis=0)
         lacks_error = np.isnan(fit._errors.se)
@@ -81,4 +111,4 @@ def delta(fit: Fit, fn: Callable[[Params], Any], level: float = 0.95) -> Derived
         if lacks_error.any():
             poison = scalars.unflatten(np.where(lacks_error, np.nan, 0.0))
             se = se + 0 * call({name: value + poison[name] for name, value in fit.params.items()})
-    return Derived(estimate[()], se[()], np.stack([estimate - z * se, estimate + z * se], axis=-1))
+    return Derived.of(estimate, se, level)

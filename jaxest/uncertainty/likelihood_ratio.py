@@ -1,8 +1,8 @@
 """The likelihood-ratio test of nested fits."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from jaxest.data.dataset import Dataset
 from jaxest.errors import DataError, FitWarning, ModelError, whole_number
 from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.fit import Fit
+from jaxest.estimation.summary import counted
 from jaxest.numerics.trees import take
+from jaxest.results import Report, Result
 from jaxest.solvers.progress import Progress
 from jaxest.uncertainty.checks import require_maximum
 from jaxest.uncertainty.comparison import how_rows_differ
@@ -18,11 +20,14 @@ from jaxest.uncertainty.replicates import Replicates, block_width, dataset_of, r
 from jaxest.uncertainty.resampling import Block, ModelResampler, one_row_each
 from jaxest.uncertainty.splitting import from_splits, n_components
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 LEEWAY = 1e-3  # statistics this close are equal, as far as two searches can tell
 
 
-@dataclass(frozen=True)
-class LikelihoodRatio:
+@dataclass(frozen=True, repr=False)
+class LikelihoodRatio(Result):
     """`statistic` is twice the gain in log-likelihood. Bootstrap replicates that failed are left out of `pvalue`."""
 
     statistic: float
@@ -30,6 +35,22 @@ class LikelihoodRatio:
     pvalue: float
     n_replicates: int = 0
     n_failed: int = 0
+    replicates: np.ndarray | None = field(default=None, compare=False)  # their statistics; NaN if one failed
+
+    def table(self) -> "pd.DataFrame":
+        """One row: `statistic`, `df`, `pvalue`, `n_replicates` and `n_failed`."""
+        import pandas as pd
+
+        return pd.DataFrame([{name: value for name, value in vars(self).items() if name != "replicates"}])
+
+    def _report(self) -> Report:
+        source = counted(self.n_replicates, "bootstrap replicate") if self.n_replicates else "chi-square"
+        facts = {
+            "Test": f"statistic {self.statistic:,.4f}, {counted(self.df, 'degree')} of freedom",
+            "p-value": f"{self.pvalue:.4g}, from {source}"
+            + f", of which {self.n_failed:,} failed" * bool(self.n_failed),
+        }
+        return Report("Likelihood-ratio test", facts)
 
 
 @as_fitted
@@ -83,7 +104,7 @@ def lr_test(
                 f"{n_failed:,} of {bootstrap:,} replicates failed and are left out.", FitWarning, stacklevel=2
             )
         pvalue = (np.count_nonzero(others >= statistic - LEEWAY) + 1) / (bootstrap - n_failed + 1)
-        return LikelihoodRatio(statistic, df, float(pvalue), int(bootstrap), n_failed)
+        return LikelihoodRatio(statistic, df, float(pvalue), int(bootstrap), n_failed, others)
     if reason := _why_not_chi_square(small, large):
         raise ModelError(f"The statistic, {statistic:.4g}, is not chi-square, since {reason}. Pass `bootstrap=199`.")
     return LikelihoodRatio(statistic, df, float(chdtrc(df, statistic)))

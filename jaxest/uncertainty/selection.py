@@ -14,6 +14,8 @@ from jaxest.estimation.fitting import fit_mle
 from jaxest.estimation.verdict import STATUSES
 from jaxest.latent.base import Latent, responsibilities
 from jaxest.models.likelihood import Estimable
+from jaxest.results import Report, Result, figures, first_cells
+from jaxest.solvers.progress import Progress
 from jaxest.uncertainty.comparison import how_rows_differ
 from jaxest.uncertainty.splitting import from_splits, has_collapsed, leeway, n_components
 
@@ -25,7 +27,7 @@ MEASURES = ("loglik", "n_params", *CRITERIA, "entropy", "smallest")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Result):
     """Fits with different numbers of components.
 
     Attributes
@@ -57,9 +59,11 @@ class Selection:
         """The fit with the lowest criterion, among those that converged."""
         return self.fits[self.k]
 
-    def __repr__(self) -> str:
+    def _report(self) -> Report:
+        shown, more = first_cells(self.table)
         choice = f"Best by {self.criterion.upper()}: k = {self.k}" if self._converged else "No fit converged."
-        return f"{self.table.round(3).to_string()}\n{choice}"
+        facts = {"Model": str(self.best.model)} if self._converged else {}
+        return Report(choice, facts, figures(shown, ".3f"), [more])
 
     @property
     def _converged(self) -> list[int]:
@@ -99,8 +103,12 @@ def select(
 
     ks = _checked(make_model, ks, criterion, options)
     fits: dict[int, Fit] = {}
-    with _held_warnings() as notes:
+    with _held_warnings() as notes, Progress(options.get("progress", "auto"), "models") as bar:
         for k in ks:
+            # The first fit has a bar of its own. After that, one bar counts the models.
+            if fits and bar.is_due:
+                bar.show(len(fits), len(ks), f"k = {k}")
+                options["progress"] = False
             fit = fit_mle(make_model(k), data, **options)
             if fits and (difference := how_rows_differ(fits[ks[0]], fit)):
                 raise DataError(f"{difference} The models for k = {ks[0]} and {k} must read the same rows.")
