@@ -1,6 +1,6 @@
-"""What happened to each start, and the winner's climb, as tables."""
+"""What happened to each start, and its climb, as tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +21,7 @@ class Record:
     starts: dict[str, list[Any]]
     climb: Trace  # one entry for the start and one for each iteration
     rows: np.ndarray  # that each entry of `climb` ran on
+    others: dict[str, np.ndarray] = field(default_factory=dict)  # the other starts' steps, as columns
 
     @classmethod
     def of(cls, race: Race, winner: int, verdict: Verdict, log_priors: np.ndarray) -> "Record":
@@ -46,12 +47,20 @@ class Record:
             "n_iter": [int(climb.n_iter[-1] if i == winner else race.lanes.n_iter[i]) for i in lanes],
             "agrees": [i in agreeing for i in lanes],
         }
-        return cls(starts, climb, rows[kept])
+        return cls(starts, climb, rows[kept], _steps_of(race, [i for i in lanes if i != winner]))
 
     def restarts(self) -> "pd.DataFrame":
         import pandas as pd
 
         return pd.DataFrame(self.starts).rename_axis("start")
+
+    def climbs(self) -> "pd.DataFrame":
+        """A row for each step: its `start` (-1 for the winner), its `iteration`, and the `value` climbed."""
+        import pandas as pd
+
+        parts = [{"start": -1, "iteration": self.climb.n_iter, "value": self.climb.value}, self.others]
+        steps = pd.concat([pd.DataFrame(part) for part in parts if part])
+        return steps.drop_duplicates(["start", "iteration"], keep="last").sort_values(["start", "iteration"])
 
     def history(self, scalars: Scalars, with_prior: bool) -> "pd.DataFrame":
         import pandas as pd
@@ -67,6 +76,19 @@ class Record:
         thetas = np.resize(self.climb.theta, (power_of_two(max(len(table), 64)), self.climb.theta.shape[1]))
         values = np.asarray(flat_values_of_each(scalars.likelihood, thetas))[: len(table)]
         return pd.concat([table, pd.DataFrame(values, table.index, scalars.names)], axis=1)
+
+
+def _steps_of(race: Race, lanes: list[int]) -> dict[str, np.ndarray]:
+    """In one sweep over the rounds, since every fit pays for it."""
+    if not lanes or not race.batch._rounds:
+        return {}
+    starts = np.full(len(race.entries), -1)
+    starts[lanes] = [race.entries[i].start for i in lanes]
+    parts = []
+    for block, _, trace in race.batch._rounds:
+        at = np.nonzero(trace.moved[:, : len(block)] & (starts[block] >= 0))
+        parts.append((starts[block[at[1]]], trace.n_iter[at], trace.value[at]))
+    return dict(zip(("start", "iteration", "value"), map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
 
 def _status(race: Race, lane: int, agrees: bool, verdict: Verdict) -> str:

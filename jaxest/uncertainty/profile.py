@@ -1,6 +1,7 @@
 """Profile-likelihood intervals."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ FARTHEST_LOG = 32.0  # a profile that has not fallen by then reaches the bound
 FARTHEST = 1e7  # standard errors, for a scalar without bounds
 OFF_THE_EDGE = 12.0  # a log or a logit
 ACCURACY = 1e-6  # standard errors
+RISE, MOST_POINTS = 0.3, 40  # of a curve: its signed root's from one point to the next, and its points on each side
 
 
 @as_fitted
@@ -62,6 +64,17 @@ def profile_interval(fit: Fit, name: str, level: float = 0.95) -> tuple[float, f
     return low, high
 
 
+@as_fitted
+def profile_curve(fit: Fit, index: int, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """Ascending values of one scalar, out to `reach` standard errors' worth, and the deviance's signed root at each."""
+    require_maximum(fit, "A profile")
+    with fit._observations.unchanged():
+        profile = _Profile(fit, index)
+        roots = {point.scalar: point.signed_root for point in profile.curve(reach)} | {profile.estimate: 0.0}
+    values = np.array(sorted(roots))
+    return values, np.sign(values - profile.estimate) * [roots[value] for value in values]
+
+
 class _Point(NamedTuple):
     theta: np.ndarray
     scalar: float
@@ -86,11 +99,35 @@ class _Profile:
 
     def interval(self, z: float) -> tuple[float, float]:
         if self.constraint.n_listed:
-            verdicts = climb_from(self.fit._objective, self._start(), self.fit._errors.verdict.is_rough)
-            points = [self._point(verdict.theta, verdict.value) for verdict in verdicts]
-            accepted = [point.scalar for point in points if point.signed_root <= z]
+            accepted = [point.scalar for point in self._listed() if point.signed_root <= z]
             return min(accepted), max(accepted)
         return self._end(-1, z), self._end(1, z)
+
+    def curve(self, reach: float) -> list[_Point]:
+        if self.constraint.n_listed:
+            return self._listed()
+        return [*self._slope(-1, reach), *self._slope(1, reach)]
+
+    def _listed(self) -> list[_Point]:
+        verdicts = climb_from(self.fit._objective, self._start(), self.fit._errors.verdict.is_rough)
+        return [self._point(verdict.theta, verdict.value) for verdict in verdicts]
+
+    def _slope(self, side: int, reach: float) -> list[_Point]:
+        """Points down one side, as far as it can be followed."""
+        points: list[_Point] = []
+        if self.estimate == self.tether.bounds[int(side > 0)]:
+            return points
+        with suppress(_Lost):
+            inner = self._first_point(side, RISE)
+            step = RISE * self._unit(inner)
+            while len(points) < MOST_POINTS and inner.signed_root < reach and not self._is_at_bound(inner, side):
+                point = self._at(inner.place + side * step, SLACK * step, inner.theta)
+                if side * (point.place - inner.place) < step / 16:  # at a cliff in the likelihood
+                    break
+                step *= min(RISE / max(point.signed_root - inner.signed_root, 1e-3), 2)
+                step, inner = min(step, LONGEST_LOG_STEP / 4) if self.is_log else step, point
+                points.append(point)
+        return points
 
     def _end(self, side: int, z: float) -> float:
         if self.estimate == self.tether.bounds[int(side > 0)]:
