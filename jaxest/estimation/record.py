@@ -55,11 +55,11 @@ class Record:
         return pd.DataFrame(self.starts).rename_axis("start")
 
     def climbs(self) -> "pd.DataFrame":
-        """A row for each step: its `start` (-1 for the winner), its `iteration`, and the `value` climbed."""
+        """A row for each step: its `start` (-1 for the winner), `iteration`, the `value` climbed, and its `rows`."""
         import pandas as pd
 
-        parts = [{"start": -1, "iteration": self.climb.n_iter, "value": self.climb.value}, self.others]
-        steps = pd.concat([pd.DataFrame(part) for part in parts if part])
+        own = {"start": -1, "iteration": self.climb.n_iter, "value": self.climb.value, "rows": self.rows}
+        steps = pd.concat([pd.DataFrame(part) for part in (own, self.others) if part], ignore_index=True)
         return steps.drop_duplicates(["start", "iteration"], keep="last").sort_values(["start", "iteration"])
 
     def history(self, scalars: Scalars, with_prior: bool) -> "pd.DataFrame":
@@ -85,10 +85,12 @@ def _steps_of(race: Race, lanes: list[int]) -> dict[str, np.ndarray]:
     starts = np.full(len(race.entries), -1)
     starts[lanes] = [race.entries[i].start for i in lanes]
     parts = []
-    for block, _, trace in race.batch._rounds:
+    for block, n_rows, trace in race.batch._rounds:
         at = np.nonzero(trace.moved[:, : len(block)] & (starts[block] >= 0))
-        parts.append((starts[block[at[1]]], trace.n_iter[at], trace.value[at]))
-    return dict(zip(("start", "iteration", "value"), map(np.concatenate, zip(*parts, strict=True)), strict=True))
+        parts.append((starts[block[at[1]]], trace.n_iter[at], trace.value[at], np.full(len(at[0]), n_rows)))
+    return dict(
+        zip(("start", "iteration", "value", "rows"), map(np.concatenate, zip(*parts, strict=True)), strict=True)
+    )
 
 
 def _status(race: Race, lane: int, agrees: bool, verdict: Verdict) -> str:

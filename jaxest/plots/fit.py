@@ -64,7 +64,10 @@ def _restarts(fit: Fit, ax: Axes) -> None:
     steps, starts = fit._record.climbs(), fit.restarts
     names = {"ok": "ended lower", "pruned": "fell behind", "degenerate": "collapsed"}
     fates = starts.status.map(names).fillna("did not converge").mask(starts.agrees, "reached the best")
-    steps["value"] -= fit.loglik if fit.log_posterior is None else fit.log_posterior
+    # Values on a sample of the rows compare only with each other.
+    leading = steps[steps.start.isin([-1, *starts.index[starts.agrees]])]
+    best = leading.groupby("rows").value.max().combine_first(steps.groupby("rows").value.max())
+    steps["value"] -= steps.rows.map(best)
     climbs = {start: own[["iteration", "value"]].to_numpy() for start, own in steps.groupby("start")}
     winner = climbs.pop(-1)
     for depth, (fate, shade) in enumerate(FATES.items()):
@@ -73,10 +76,9 @@ def _restarts(fit: Fit, ax: Axes) -> None:
             title = f"{fate} ({(fates == fate).sum()})"
             ax.plot(*np.vstack(own).T, color=shade, linewidth=0.8, alpha=0.7, zorder=1.9 - depth / 10, label=title)
     ax.plot(*winner.T, ".-" if len(winner) < 30 else "-", color=INK, linewidth=1.8, label="the winner")
-    # On a sample of the rows, the winner's own value may be above its last, and no nearer than that is telling.
-    noise = max(winner[:, 1].max(where=np.isfinite(winner[:, 1]), initial=0.0), 1.0)
-    ax.set_yscale("symlog", linthresh=noise)
-    ax.set_ylim(top=min(max(ax.get_ylim()[1], noise / 2), 10 * noise))  # a collapse rises without limit
+    if steps.value.min() < -10:
+        ax.set_yscale("symlog", linthresh=1)
+    ax.set_ylim(top=min(ax.get_ylim()[1], 10))  # a collapse rises without limit
     if steps.iteration.max() > 100:
         ax.set_xscale("symlog", linthresh=10)
         ax.set_xlim(left=0)

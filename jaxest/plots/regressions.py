@@ -76,7 +76,7 @@ def _diagonal(ax: Axes, fitted: np.ndarray) -> None:
 
 def _lone_covariate(view: View) -> tuple[str, np.ndarray] | None:
     terms = {term for part, _, _ in view.parts for names in part.terms.values() for term in names} - {"Intercept"}
-    columns = [column for column in view.covariates.values() if column.size]
+    columns = list(view.covariates.values())
     if len(terms) == 1 and all(column.shape[1:] == (1,) for column in columns):
         return terms.pop(), columns[0][:, 0]
     return None

@@ -143,7 +143,7 @@ class View:
     def covariates(self) -> dict[str, np.ndarray]:
         """The columns that make a component differ from row to row."""
         each = [self._own(key) for (_, _, key), family in zip(self.parts, self.families, strict=True) if family]
-        return {key: column for own in each for key, column in own.items() if key in self._covariate_keys(own)}
+        return {key: own[key] for own in each for key in own if key in self._covariate_keys(own) and own[key].size}
 
     @cached_property
     def weights(self) -> np.ndarray:

@@ -119,13 +119,14 @@ class _Profile:
             return points
         with suppress(_Lost):
             inner = self._first_point(side, RISE)
-            step = RISE * self._unit(inner)
+            unit = self._unit(inner)
+            step, longest = RISE * unit, LONGEST_LOG_STEP / 4 if self.is_log else 2 * unit
             while len(points) < MOST_POINTS and inner.signed_root < reach and not self._is_at_bound(inner, side):
                 point = self._at(inner.place + side * step, SLACK * step, inner.theta)
                 if side * (point.place - inner.place) < step / 16:  # at a cliff in the likelihood
                     break
-                step *= min(RISE / max(point.signed_root - inner.signed_root, 1e-3), 2)
-                step, inner = min(step, LONGEST_LOG_STEP / 4) if self.is_log else step, point
+                rise = max(point.signed_root - inner.signed_root, RISE / 2)
+                step, inner = min(step * RISE / rise, longest), point
                 points.append(point)
         return points
 
