@@ -1,6 +1,7 @@
 """What each picture draws, against closed forms."""
 
 import sys
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -56,7 +57,8 @@ def test_given_axes_and_rows(normal):
     counted = normal.plot("qq", ax=axes(), data={name: np.r_[X, np.nan]}, counts=np.r_[counts, 5])
     repeated = normal.plot("qq", ax=axes(), data={name: np.repeat(X, counts)})
     np.testing.assert_allclose(line(counted, "quantiles"), line(repeated, "quantiles"))
-    many = normal.plot("qq", ax=axes(), data={name: np.resize(X, 1_000_000)})
+    rowless = replace(normal, _observations=replace(normal._observations, columns=None))
+    many = rowless.plot("qq", ax=axes(), data={name: np.resize(X, 1_000_000)})
     assert line(many, "quantiles").shape[1] < 600
 
 

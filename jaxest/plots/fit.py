@@ -64,11 +64,7 @@ def _restarts(fit: Fit, ax: Axes) -> None:
     steps, starts = fit._record.climbs(), fit.restarts
     names = {"ok": "ended lower", "pruned": "fell behind", "degenerate": "collapsed"}
     fates = starts.status.map(names).fillna("did not converge").mask(starts.agrees, "reached the best")
-    # Values on a sample of the rows compare only with each other.
-    leading = steps[steps.start.isin([-1, *starts.index[starts.agrees]])]
-    best = leading.groupby("rows").value.max().combine_first(steps.groupby("rows").value.max())
-    steps["value"] -= steps.rows.map(best)
-    climbs = {start: own[["iteration", "value"]].to_numpy() for start, own in steps.groupby("start")}
+    climbs = {start: _climb(fit, own, starts.loglik.get(start, fit.loglik)) for start, own in steps.groupby("start")}
     winner = climbs.pop(-1)
     for depth, (fate, shade) in enumerate(FATES.items()):
         own = [np.vstack([climbs[start], [np.nan] * 2]) for start in fates.index[fates == fate] if start in climbs]
@@ -76,7 +72,7 @@ def _restarts(fit: Fit, ax: Axes) -> None:
             title = f"{fate} ({(fates == fate).sum()})"
             ax.plot(*np.vstack(own).T, color=shade, linewidth=0.8, alpha=0.7, zorder=1.9 - depth / 10, label=title)
     ax.plot(*winner.T, ".-" if len(winner) < 30 else "-", color=INK, linewidth=1.8, label="the winner")
-    if steps.value.min() < -10:
+    if any((climb[:, 1] < -10).any() for climb in [winner, *climbs.values()]):
         ax.set_yscale("symlog", linthresh=1)
     ax.set_ylim(top=min(ax.get_ylim()[1], 10))  # a collapse rises without limit
     if steps.iteration.max() > 100:
@@ -86,6 +82,18 @@ def _restarts(fit: Fit, ax: Axes) -> None:
         ax.xaxis.get_major_locator().set_params(integer=True)
     label(ax, "iteration", f"{_climbed(fit)} less the best")
     legend(ax)
+
+
+def _climb(fit: Fit, steps: Any, loglik: float) -> np.ndarray:
+    """Iterations, and values less the best. `loglik` is where the table of starts says that it ended."""
+    values, rows = steps.value.to_numpy(), steps.rows.to_numpy()
+    if (rows == fit._record.rows[-1]).all():
+        gaps = values - fit._record.climb.value[-1]
+    else:  # values on a sample compare only with each other, so its gains are counted back from the end
+        with np.errstate(invalid="ignore"):
+            gains = np.where(np.diff(rows) == 0, np.diff(values), 0.0)
+            gaps = loglik - fit.loglik - np.r_[gains[::-1].cumsum()[::-1], 0.0]
+    return np.column_stack([steps.iteration, gaps])
 
 
 def _profile(fit: Fit, index: int, ax: Axes) -> None:
