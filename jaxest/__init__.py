@@ -3,6 +3,7 @@
 Importing this package turns on JAX's 64-bit mode, unless `JAX_ENABLE_X64` is set.
 """
 
+from jaxest import plots  # noqa: F401  (gives results their pictures)
 from jaxest.bayes.comparison import compare
 from jaxest.bayes.fitting import fit_posterior
 from jaxest.bayes.posterior import Posterior

@@ -24,13 +24,14 @@ from jaxest.estimation.scalars import Scalars
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import require_x64
 from jaxest.numerics.trees import Params
+from jaxest.results import Report, Result
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Result):
     """The distribution of a model's parameters given the data, and the checks on it.
 
     Dicts are shaped like `Fit.params`, fixed slots included.
@@ -174,12 +175,8 @@ class Posterior:
         flat = {label: self._scalars.flatten(values, self._likelihood.space.free) for label, values in columns.items()}
         return pd.DataFrame(flat | self._belief.checks.by_scalar, index=self._scalars.labels)
 
-    def summary(self) -> str:
-        """The model, the method, the checks and the table, as text."""
+    def _report(self) -> Report:
         return summarise(self)
-
-    def __repr__(self) -> str:
-        return self.summary()
 
     def log_prob(self, data: Any) -> np.ndarray:
         """Each row's posterior predictive log-density; 0 where the response is missing."""

@@ -25,6 +25,7 @@ from jaxest.latent.decoding import Forecast, stationary
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import host_jit, require_x64
 from jaxest.numerics.trees import Array, Params
+from jaxest.results import Report, Result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Result):
     """Estimates, their errors, and the verdict on them.
 
     Attributes
@@ -149,12 +150,8 @@ class Fit:
         """A row for each scalar parameter: `estimate`, `se`, and the interval's `low` and `high`."""
         return self._table_of(self.se, self.conf_int(level))
 
-    def summary(self) -> str:
-        """The model, the verdict, the estimates and how the starts fared, as text."""
+    def _report(self) -> Report:
         return summarise(self, self._printable_table(), self._errors.absence)
-
-    def __repr__(self) -> str:
-        return self.summary()
 
     @as_fitted
     def log_prob(self, data: Any) -> np.ndarray:

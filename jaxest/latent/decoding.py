@@ -18,10 +18,11 @@ from jaxest.latent.recursions import Smoothed
 from jaxest.numerics.precision import host_jit
 from jaxest.numerics.special import RULED_OUT
 from jaxest.numerics.trees import Array, Params
+from jaxest.results import Report, Result, figures, first_cells
 
 
-@dataclass(frozen=True, eq=False)
-class Forecast:
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast(Result):
     """The steps after the end of a sequence. With several sequences, both have a leading axis over them.
 
     Attributes
@@ -39,8 +40,19 @@ class Forecast:
     def mean(self) -> np.ndarray:
         return _weighed(self.states, self._means())
 
-    def __repr__(self) -> str:
-        return f"Forecast(states={self.states!r})"
+    def table(self) -> Any:
+        """A DataFrame of each state's probability, with a row for each step of each sequence."""
+        import pandas as pd
+
+        *sequences, steps, k = self.states.shape
+        index = pd.RangeIndex(1, steps + 1, name="step")
+        if sequences:
+            index = pd.MultiIndex.from_product([range(sequences[0]), index], names=["sequence", "step"])
+        return pd.DataFrame(self.states.reshape(-1, k), index, [f"state {j}" for j in range(k)])
+
+    def _report(self) -> Report:
+        shown, more = first_cells(self.table())
+        return Report("Forecast", {}, figures(shown, ".4f"), [more])
 
 
 def state_probabilities(model: HiddenMarkov, public: Params, rows: Rows, kind: str = "states") -> np.ndarray:
