@@ -1,6 +1,7 @@
 """A model written by the user as a JAX log-likelihood."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -111,7 +112,8 @@ class Model(Estimable):
         if e_step and self.m_step:
             likelihood = OwnEmLikelihood(*parts, OwnSteps.of(e_step, self.m_step, self._shapes))
         undrawn = [name for name, is_read in zip(used, sample.reads() if sample else (), strict=False) if not is_read]
-        reading = CustomReading({name: (columns[name].shape[1:], types[name]) for name in used}, undrawn)
+        offered = {name: (values.shape[1:], types[name]) for name, values in columns.items()}
+        reading = CustomReading({name: offered[name] for name in used}, undrawn, offered)
         return Binding(likelihood, Dataset(reading.rows(table)[0], request.counts).keep(), reading)
 
     @property
@@ -122,10 +124,7 @@ class Model(Estimable):
         blank: Columns = {name: np.zeros(values.shape[1:], types[name]) for name, values in columns.items()}
 
         def on_columns(function: Callable[..., Array], used: list[Any], *inputs: Any) -> Traced:
-            def call(cells: list[Array], p: Params, *rest: Any) -> Array:
-                row = blank | dict(zip(used, cells, strict=True))
-                return function({name: p[name] for name in self.params}, *rest, row.get(None, row))
-
+            call = partial(_on_cells, function, list(self.params), blank, used)
             return trace(call, [blank[name] for name in used], self._shapes, *inputs)
 
         def each(used: list[Any]) -> _Traces:
@@ -141,6 +140,13 @@ class Model(Estimable):
         reads = np.any([traced.reads()[: len(names)] for traced in traces[:-1] if traced], axis=0)
         used = [name for name, is_read in zip(names, reads, strict=True) if is_read] or names[:1]
         return traces if used == names else each(used)
+
+
+def _on_cells(
+    function: Callable[..., Array], names: list[str], blank: Columns, used: list[Any], cells: Any, p: Params, *rest: Any
+) -> Array:
+    row = blank | dict(zip(used, cells, strict=True))
+    return function({name: p[name] for name in names}, *rest, row.get(None, row))
 
 
 class _Traces(NamedTuple):

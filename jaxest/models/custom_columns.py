@@ -58,6 +58,7 @@ def choose_types(columns: Columns, names_read: Callable[[Types], list[Any]]) -> 
 class CustomReading(Reading):
     layout: dict[Any, tuple[tuple[int, ...], type]]  # each column's row shape and type
     undrawn: list[Any]  # the columns that `loglik` reads and `sample` does not
+    offered: dict[Any, tuple[tuple[int, ...], type]]  # with the columns that a function may fetch, but does not use
 
     def rows(self, table: Table) -> tuple[list[Any], None]:
         return [_read(table, name, *form) for name, form in self.layout.items()], None

@@ -1,6 +1,7 @@
 """The E and M steps that a user has written, traced and checked for their shapes."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -26,7 +27,7 @@ class OwnSteps:
             raise ModelError("`e_step` returns nothing. It must return one row's expected statistics.")
         statistics = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, np.float64), e_step.result)
         try:
-            traced = trace(lambda stats, p: _as_arrays(m_step(stats, p), shapes), statistics, shapes)
+            traced = trace(partial(_updates, m_step, shapes), statistics, shapes)
         except ModelError:
             raise
         except (TypeError, LookupError, ValueError) as error:
@@ -54,6 +55,10 @@ def refuse_narrow_floats(traced: Traced, label: str) -> None:
             f"{label} computes in {narrow}, which keeps too few digits to find a maximum. Remove casts "
             "to it, and import jaxest before making any JAX array."
         )
+
+
+def _updates(m_step: Callable[..., Params], shapes: Params, stats: Any, p: Params) -> Params:
+    return _as_arrays(m_step(stats, p), shapes)
 
 
 def _as_arrays(updates: Any, shapes: Params) -> Params:

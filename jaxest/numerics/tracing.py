@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from jaxest.errors import ModelError
 from jaxest.numerics.linalg import LAPACK_PRIMITIVES
 from jaxest.numerics.trees import Array, pytree, static
 
@@ -22,9 +23,14 @@ class Program:
     fingerprint: Hashable
     output: Any  # the pytree structure of the result
     jaxpr: Any = field(compare=False)
+    source: tuple[Callable[..., Any], Any] = field(compare=False)  # the function, and its arguments' shapes and types
 
     def __deepcopy__(self, memo: object) -> "Program":
         return self  # it never changes, and a jaxpr cannot be copied
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Nor can a jaxpr be pickled, so the function is, and is traced again."""
+        return _traced_again, (*self.source, _outline(self.jaxpr))
 
 
 @pytree
@@ -71,9 +77,33 @@ def trace(function: Callable[..., Any], *args: Any) -> Traced:
     """Only the shapes and types of `args` matter."""
     # The fresh lambda gets past JAX's own cache of traces, which is keyed on identity.
     closed, shapes = jax.make_jaxpr(lambda *inputs: function(*inputs), return_shape=True)(*args)
-    program = Program(_fingerprint(closed.jaxpr), jax.tree.structure(shapes), closed.jaxpr)
+    forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), args)
+    program = Program(_fingerprint(closed.jaxpr), jax.tree.structure(shapes), closed.jaxpr, (function, forms))
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
     return Traced(constants, program)
+
+
+def _traced_again(function: Callable[..., Any], args: Any, outline: list[Any]) -> Program:
+    with jax.enable_x64(True):
+        program = trace(function, *args).program
+    if _outline(program.jaxpr) != outline:
+        raise ModelError(
+            "A function of this jx.Model no longer computes what it did during the fit, so the fit cannot be "
+            "unpickled. Restore its code and the global values that it reads."
+        )
+    return program
+
+
+def _outline(jaxpr: Any) -> list[Any]:
+    """The operations and the numbers written in them, as every process sees them."""
+    return [
+        (
+            equation.primitive.name,
+            aval.shape,
+            [_contents(v.val) for v in equation.invars if isinstance(v, core.Literal)],
+        )
+        for equation, aval in _results(jaxpr)
+    ]
 
 
 def _results(jaxpr: Any) -> Iterator[tuple[Any, Any]]:
