@@ -1,10 +1,10 @@
 """A checkpoint on disk: a line that names the format and its version, a line with a checksum, and packed contents."""
 
 import hashlib
-import os
 from pathlib import Path
 from typing import Any
 
+from jaxest.data.files import replacing, writable_path
 from jaxest.errors import ModelError
 from jaxest.numerics.packing import pack, unpack
 
@@ -14,14 +14,7 @@ REMEDY = "It has been left as it is. Give another path, or delete the file to st
 
 
 def usable_path(given: Any) -> Path:
-    if not isinstance(given, str | os.PathLike):
-        raise ModelError(f"`checkpoint` must be the path of a file, but is {given!r}.")
-    path = Path(given).expanduser().resolve()
-    if path.exists() and not path.is_file():
-        raise ModelError(f"`checkpoint` must be the path of a file, but {path} is a folder or a device.")
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise ModelError(f"The checkpoint's folder, {path.parent}, does not exist or cannot be written to.")
-    return path
+    return writable_path(given, "checkpoint")
 
 
 def read(path: Path) -> dict[str, Any] | None:
@@ -44,15 +37,9 @@ def read(path: Path) -> dict[str, Any] | None:
 
 def write(path: Path, state: dict[str, Any]) -> None:
     """The temporary file has one name, so that what a kill leaves behind is taken over by the next write."""
-    contents, temporary = pack(state), path.with_name(f".{path.name}.partial")
-    try:
-        with temporary.open("wb") as file:
-            file.writelines([MAGIC + b"%d\n" % VERSION, _checksum(contents), contents])
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    contents = pack(state)
+    with replacing(path, "partial") as file:
+        file.writelines([MAGIC + b"%d\n" % VERSION, _checksum(contents), contents])
 
 
 def _checksum(contents: bytes) -> bytes:
