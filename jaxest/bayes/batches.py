@@ -11,6 +11,7 @@ from jaxest.data.in_place import InPlace, in_place_if_large
 from jaxest.data.source import source_of
 from jaxest.data.table import Table, cells_of, is_name, numeric, quoted
 from jaxest.errors import DataError
+from jaxest.estimation.saving.rows import NEEDS_ROWS, Withheld
 from jaxest.families.labels import ordered_levels
 
 
@@ -20,6 +21,22 @@ class Batch:
     counts: Any
     earlier: tuple["Batch", ...]
     guard: Dataset  # which can tell whether arrays too large to copy have changed
+    withheld: Withheld | None = None  # in place of the rows of a posterior that was loaded without them
+
+    @classmethod
+    def without_rows(cls, withheld: Withheld, counts: Any) -> "Batch":
+        return cls(None, counts, (), Dataset(None), withheld)
+
+    @property
+    def absent(self) -> Withheld | None:
+        """What stands for all the rows so far, if the first are not here."""
+        if self.earlier and (first := self.earlier[0].withheld):
+            return replace(first, trace=None)
+        return self.withheld
+
+    def require_rows(self) -> None:
+        if self.absent:
+            raise DataError(NEEDS_ROWS)
 
     @classmethod
     def of(cls, data: Any, counts: Any, earlier: "Batch | None" = None) -> "Batch":
@@ -36,6 +53,7 @@ class Batch:
 
     def together(self, is_later: bool = False) -> tuple[Any, Any]:
         """The data and the counts of this batch and all those before it. If `is_later`, it too may have changed."""
+        self.require_rows()
         batches = [*self.earlier, self]
         for batch in batches if is_later else self.earlier:
             with batch.guard.unchanged():

@@ -58,6 +58,10 @@ class Belief(ABC):
     def log_predictive(self, likelihood: Likelihood, columns: Any) -> np.ndarray:
         """Of each row alone."""
 
+    @abstractmethod
+    def stated(self) -> dict[str, Any]:
+        """All that defines it beside the model, as a saved file holds it."""
+
     def updated(self, data: Dataset) -> "Belief | None":
         """After more rows; None if that needs the earlier ones too."""
         return None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxest.bayes.belief import Belief
-from jaxest.bayes.exact_counts import exact_counts
+from jaxest.bayes.exact_counts import counts_prior
 from jaxest.bayes.exact_normal import KnownSpread, NormalPosterior, UnknownSpread
 from jaxest.bayes.hypotheses import Hypotheses
 from jaxest.bayes.priors import coverage
@@ -26,15 +26,16 @@ def exact_posterior(problem: Problem) -> Belief | None:
     binding = problem.binding
     if binding.likelihood.space.n_listed().any():
         return Hypotheses.of(problem) if binding.likelihood.space.n_listed().all() else None
-    if (normal := _before_the_data(binding)) is None:
-        return exact_counts(binding)
+    if (normal := normal_prior(binding)) is None:
+        return (counts := counts_prior(binding)) and counts.updated(binding.data)
     posterior = normal.updated(binding.data)
     if posterior and (names := posterior.undetermined()):
         raise improper(problem, names, "the rows are too few, or collinear, or are fitted exactly")
     return posterior
 
 
-def _before_the_data(binding: Binding) -> NormalPosterior | None:
+def normal_prior(binding: Binding) -> NormalPosterior | None:
+    """The belief before any row."""
     model: Any = binding.likelihood
     space, is_regressed = model.space, type(model) is RegressionLikelihood
     if is_regressed:

@@ -39,6 +39,12 @@ class _Conjugate(Belief):
     def log_gain(self, more: np.ndarray) -> np.ndarray:
         """The log of the factor by which the normaliser grows with `more` on the last axis of `totals`."""
 
+    def stated(self) -> dict[str, Any]:
+        return {"kind": "counts", "totals": self.totals, "log_evidence": self.log_evidence}
+
+    def as_stated(self, stated: dict[str, Any]) -> Self:
+        return replace(self, totals=stated["totals"], log_evidence=stated["log_evidence"])
+
     def updated(self, data: Dataset) -> Self:
         statistics, base = _summed(self.likelihood, (data.merge_repeats() if self.merges else data).to_rows())
         more = np.asarray(statistics)[self.order]
@@ -115,8 +121,8 @@ class _Rate(_Conjugate):
         return {"rate": rng.gamma(self.totals[0], size=n) / self.totals[1]}
 
 
-def exact_counts(binding: Binding) -> Belief | None:
-    """None unless the prior is conjugate, as a flat one is."""
+def counts_prior(binding: Binding) -> _Conjugate | None:
+    """The belief before any row. None unless the prior is conjugate, as a flat one is."""
     model = binding.likelihood
     if type(model) is not SummedFamilyLikelihood or len(model.space.names) != 1:
         return None
@@ -134,8 +140,7 @@ def exact_counts(binding: Binding) -> Belief | None:
         totals = [given.get("shape", 1), given["shape"] / given["mean"] if "mean" in given else given.get("rate", 0)]
     else:
         return None
-    start = kind(model, np.array(order), binding.discrete, np.array(totals, float), None if prior is None else 0.0)
-    return start.updated(binding.data)
+    return kind(model, np.array(order), binding.discrete, np.array(totals, float), None if prior is None else 0.0)
 
 
 def _log_rising(start: Array, steps: Array) -> np.ndarray:

@@ -37,6 +37,13 @@ class NormalPosterior(Belief):
     prior_targets: np.ndarray
     is_proper: bool  # the prior
 
+    def stated(self) -> dict[str, Any]:
+        scatter = self.scatter.about_means()
+        return {"kind": "normal", "n": scatter.n, "origin": scatter.shift, "root": scatter.root}
+
+    def as_stated(self, stated: dict[str, Any]) -> Self:
+        return replace(self, scatter=replace(self.scatter, shift=stated["origin"], root=stated["root"], n=stated["n"]))
+
     def updated(self, data: Dataset) -> Self | None:
         has_gaps = self.d > 1 and np.isnan(data.digest().columns["y"]).any()
         return None if has_gaps else replace(self, scatter=self.scatter.plus(data))

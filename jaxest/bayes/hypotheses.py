@@ -31,6 +31,9 @@ class Hypotheses(Points):
         weights = np.exp(logs - evidence).clip(np.finfo(float).tiny * np.isfinite(logs))
         return cls({name: values[name] for name in likelihood.space.free}, weights, listed_names(likelihood), evidence)
 
+    def stated(self) -> dict[str, Any]:
+        return super().stated() | {"kind": "hypotheses"}
+
     @property
     def exact(self) -> Any:
         marginals = {name: Choice(values, self.weights) for name, values in self.values.items()}

@@ -1,8 +1,8 @@
 """A posterior as weighted points: a grid's, a list of hypotheses, or draws."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -30,6 +30,15 @@ class Points(Belief):
 
     def __len__(self) -> int:
         return len(next(iter(self.values.values())))
+
+    def stated(self) -> dict[str, Any]:
+        own = {"kind": "points", "values": self.values, "weights": self.weights, "listed": self.listed}
+        return own | {"log_evidence": self.log_evidence, "checks": asdict(self.checks)}
+
+    @classmethod
+    def from_stated(cls, stated: dict[str, Any]) -> Self:
+        checks = Checks(**stated["checks"])
+        return cls(stated["values"], stated["weights"], stated["listed"], stated["log_evidence"], checks)
 
     @property
     def shares(self) -> np.ndarray:

@@ -33,6 +33,14 @@ class Scatter:
     def shifted(self, columns: Any) -> np.ndarray:
         return cells(columns, self.has_intercept, np).T - self.shift
 
+    def about_means(self) -> Self:
+        """The same statistics. The first shift is a median, which is a value of some row."""
+        if not self.has_intercept:
+            return self
+        shift, root = self.shift + np.r_[0.0, self.root[0, 1:] / self.root[0, 0]], self.root.copy()
+        root[0] -= root[0, 0] * (shift - self.shift)
+        return replace(self, shift=shift, root=root)
+
     def plus(self, data: Dataset) -> Self:
         """The rows are whitened by a glance at them before they are squared, so collinear columns lose no digits."""
         glance = self.shifted(data.glance(max(GLANCE, 4 * len(self.shift))).columns)

@@ -20,6 +20,14 @@ class Design:
         self.names: list[str] | None = None  # of the matrix's columns, once the training rows have been read
         self.shapes: dict[Hashable, tuple[int, ...]] = {}  # of one row of each numeric column
 
+    def learnt(self) -> dict[str, Any]:
+        """What the training rows have taught it, as plain values."""
+        return {"columns": self.variables, "shapes": self.shapes, "terms": self.names}
+
+    def recall(self, learnt: dict[str, Any]) -> None:
+        """In place of reading training rows."""
+        self.shapes, self.names = dict(learnt["shapes"]), list(learnt["terms"])
+
     def read(self, table: Table) -> Columns:
         return {name: self._column(table, name) for name in self.variables}
 

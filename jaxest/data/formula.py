@@ -64,10 +64,30 @@ class FormulaDesign(Design):
         self.levels: dict[Hashable, Any] = {}
         self.spec: Any = ModelSpec(self.formula, na_action="ignore")
         self.entangled: dict[str, int] = {}  # a checksum of each term that depends on other rows than its own
+        self.recalled: set[str] | None = None  # the transforms whose state came from a file
 
     @property
     def is_trained(self) -> bool:
         return self.names is not None
+
+    def learnt(self) -> dict[str, Any]:
+        encoders = self.spec.encoder_state.items()
+        return super().learnt() | {
+            "levels": {name: levels.tolist() for name, levels in self.levels.items()},
+            "factors": {factor: list(state["categories"]) for factor, (_, state) in encoders if "categories" in state},
+            "transforms": dict(self.spec.transform_state),
+            "checksums": self.entangled,
+        }
+
+    def recall(self, learnt: dict[str, Any]) -> None:
+        import pandas as pd
+        from formulaic.parser.types import Factor
+
+        super().recall(learnt)
+        self.levels = {name: pd.Index(levels, tupleize_cols=False) for name, levels in learnt["levels"].items()}
+        encoders = {factor: (Factor.Kind.CATEGORICAL, {"categories": own}) for factor, own in learnt["factors"].items()}
+        self.spec = self.spec.update(transform_state=learnt["transforms"], encoder_state=encoders)
+        self.entangled, self.recalled = dict(learnt["checksums"]), set(learnt["transforms"])
 
     def learn_counts(self, columns: Columns, kept: np.ndarray | None, counts: np.ndarray) -> None:
         from formulaic import Formula, ModelSpec
@@ -95,6 +115,9 @@ class FormulaDesign(Design):
         self._refuse_if_huge(clean, n_rows)
         built = self._build(self.spec, clean, n_rows)
         terms = _terms(built)
+        # Another formulaic may spell a transform otherwise, and would then learn it anew from these rows.
+        if self.recalled is not None and not self.recalled.issuperset(built.model_spec.transform_state):
+            raise ModelError(f"The file lacks the state of a transform in {self.text!r}, as formulaic names it. Refit.")
         for name, values in terms.items():
             if (bad := ~np.isfinite(values)).any():
                 raise DataError(f"The term {name} is not finite in {name_rows(in_all_rows(bad, kept))}.")

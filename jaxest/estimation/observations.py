@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from jaxest.data.rows import Rows, needs_every_row
 from jaxest.data.streamed import Streamed
 from jaxest.data.table import Table, in_all_rows, is_name, rows_kept
 from jaxest.errors import DataError, name_rows
+from jaxest.estimation.sketch import Sketch
 from jaxest.models.likelihood import Reading
 from jaxest.numerics.trees import take, to_host
 
@@ -33,6 +34,7 @@ class Observations:
     reading: Reading
     table: Table | None  # the user's, for columns that are named later
     in_place: InPlace | None = None
+    are_withheld: ClassVar[bool] = False
 
     @classmethod
     def of(
@@ -57,6 +59,15 @@ class Observations:
     @property
     def counts(self) -> np.ndarray:
         return self.data.weights / (1.0 if self.sampling is None else self.sampling)
+
+    @property
+    def to_draw_on(self) -> Dataset:
+        """Rows whose covariates are those that new responses are drawn for."""
+        return self.data
+
+    def sketch(self) -> Sketch | None:
+        """None if it is not known."""
+        return Sketch.of(self.parts, self.reading)
 
     def unchanged(self) -> AbstractContextManager[None]:
         """Around any use of the fit's objective."""

@@ -59,11 +59,11 @@ class StandardErrors:
 
     @cached_property
     def se(self) -> np.ndarray:
-        return np.linalg.norm(self._factor, axis=0)
+        return np.linalg.norm(self.cov_root, axis=0)
 
     @property
     def cov(self) -> np.ndarray:
-        return self._factor.T @ self._factor
+        return self.cov_root.T @ self.cov_root
 
     @jax.enable_x64(True)
     def sandwich_root(self, cluster: Any) -> np.ndarray | None:
@@ -89,5 +89,6 @@ class StandardErrors:
         return np.where(np.any([is_held, *self.scalars.concerned(self.examined).values()], axis=0), np.nan, factor)
 
     @cached_property
-    def _factor(self) -> np.ndarray:
+    def cov_root(self) -> np.ndarray:
+        """In the scalars, as `in_scalars` gives it."""
         return self.in_scalars(self.root)

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.design import Columns, Design
-from jaxest.data.formula import FormulaDesign
 from jaxest.data.left_out import LeftOut
 from jaxest.data.rows import Whole
 from jaxest.data.table import Table
@@ -30,10 +29,7 @@ class FamilyReading(Reading):
         for slot, linear in family.regressed.items():
             is_implied = slot in family.has_own_intercept
             self.keys[slot] = key = same.setdefault((linear.terms, linear.intercept, is_implied), f"x {slot}")
-            if isinstance(linear.terms, str):
-                self.designs[key] = FormulaDesign(linear.terms, linear.intercept, is_implied, table.columns or ())
-            else:
-                self.designs[key] = Design(linear.terms, linear.intercept and not is_implied)
+            self.designs[key] = linear.design(is_implied, table.columns or ())
             if linear.offset is not None:
                 table.numbers(linear.offset)
                 self.designs[f"offset {slot}"] = Design([linear.offset], False)

@@ -1,10 +1,12 @@
 """A slot regressed on covariates, as the user describes it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxest.data.design import Design
+from jaxest.data.formula import FormulaDesign
 from jaxest.errors import ModelError
 from jaxest.models.links import LINKS
 from jaxest.models.parameters import Prior
@@ -71,6 +73,12 @@ class Linear:
     @property
     def has_prior(self) -> bool:
         return self.prior is not None or self.intercept_prior is not None
+
+    def design(self, is_implied: bool, available: Collection[Hashable]) -> Design:
+        """What reads the covariates. With `is_implied`, other slots act as the intercept."""
+        if isinstance(self.terms, str):
+            return FormulaDesign(self.terms, self.intercept, is_implied, available)
+        return Design(self.terms, self.intercept and not is_implied)
 
     def __repr__(self) -> str:
         is_long = not isinstance(self.terms, str) and len(self.terms) > 12
