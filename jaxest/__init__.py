@@ -6,6 +6,7 @@ Importing this package turns on JAX's 64-bit mode, unless `JAX_ENABLE_X64` is se
 from jaxest import plots  # noqa: F401  (gives results their pictures)
 from jaxest.bayes.comparison import compare
 from jaxest.bayes.fitting import fit_posterior
+from jaxest.bayes.loading import load
 from jaxest.bayes.posterior import Posterior
 from jaxest.errors import DataError, FitWarning, ModelError
 from jaxest.estimation.densities import log_likelihood, log_posterior
@@ -121,6 +122,7 @@ __all__ = [
     "fit_mle",
     "fit_posterior",
     "interval",
+    "load",
     "log_likelihood",
     "log_posterior",
     "lr_test",

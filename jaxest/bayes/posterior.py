@@ -27,6 +27,8 @@ from jaxest.numerics.trees import Params
 from jaxest.results import Report, Result
 
 if TYPE_CHECKING:
+    import os
+
     import pandas as pd
 
 
@@ -193,7 +195,10 @@ class Posterior(Result):
         """
         require_x64()
         n, seed = whole_number(n, "`n`", 1), whole_number(seed, "`seed`", 0)
-        values, columns = self._belief.draw(n, np.random.default_rng(seed)), self._problem.binding.data.spread_over(n)
+        values, columns = (
+            self._belief.draw(n, np.random.default_rng(seed)),
+            self._observations.to_draw_on.spread_over(n),
+        )
         return self._reading.decode(draw_each(self._likelihood, values, jax.random.PRNGKey(seed), columns))
 
     def update(self, data: Any, *, counts: Any = None) -> "Posterior":
@@ -204,6 +209,7 @@ class Posterior(Result):
         require_x64()
         batch = Batch.of(data, counts, self._batch)
         if self._likelihood.sequential:
+            self._batch.require_rows()
             forms = {self._reading.holds_several(Table(own.data)) for own in (batch, self._batch)}  # type: ignore[attr-defined]
             if len(forms) > 1:
                 raise DataError(
@@ -220,6 +226,12 @@ class Posterior(Result):
         require_x64()
         return as_tree(self, log_likelihood)
 
+    def save(self, path: "str | os.PathLike[str]") -> None:
+        """Write the posterior, without its rows, to one .npz file that `jx.load` opens."""
+        from jaxest.bayes.saving import save_posterior
+
+        save_posterior(self, path)
+
     @cached_property
     def _problem(self) -> Problem:
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # each batch has given its own
@@ -227,7 +239,7 @@ class Posterior(Result):
 
     @property
     def _observations(self) -> Observations:
-        return Observations.of(self._problem.binding.data, None, None, self._reading, None)
+        return self._batch.absent or Observations.of(self._problem.binding.data, None, None, self._reading, None)
 
     @cached_property
     def _scalars(self) -> Scalars:

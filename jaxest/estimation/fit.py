@@ -28,6 +28,8 @@ from jaxest.numerics.trees import Array, Params
 from jaxest.results import Report, Result
 
 if TYPE_CHECKING:
+    import os
+
     import pandas as pd
 
     from jaxest.estimation.problem import Problem
@@ -208,9 +210,15 @@ class Fit(Result):
         An HMM gives one sequence of `n` steps.
         """
         require_x64()
-        columns = self._likelihood.arranged(self._observations.data).spread_over(whole_number(n, "`n`", 1))
+        columns = self._likelihood.arranged(self._observations.to_draw_on).spread_over(whole_number(n, "`n`", 1))
         key = jax.random.PRNGKey(whole_number(seed, "`seed`", 0))
         return self._reading.decode(draw_responses(self._likelihood, self.params, key, columns))
+
+    def save(self, path: "str | os.PathLike[str]") -> None:
+        """Write the fit, without its rows, to one .npz file that `jx.load` opens."""
+        from jaxest.estimation.saving.fits import save_fit
+
+        save_fit(self, path)
 
     @property
     def _likelihood(self) -> Likelihood:

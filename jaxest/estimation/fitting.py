@@ -145,14 +145,14 @@ def pose(
     if Placement.current().everywhere:
         agreed(lambda: _described(model, options), "model and options", ModelError)
         data, counts, sampling_weights = from_all(data, counts, sampling_weights)
-    named = [column for column in (counts, sampling_weights) if is_name(column)]
-    bind = partial(_bind, model, Request(None, named, use_priors, options is not None))
+    named = {key: v for key, v in {"counts": counts, "sampling_weights": sampling_weights}.items() if is_name(v)}
+    bind = partial(_bind, model, Request(None, list(named.values()), use_priors, options is not None))
     if (source := source_of(data)) is not None and (streamed := bind_source(bind, source, counts, sampling_weights)):
         table, (binding, sampling) = None, streamed
     else:
         counts, sampling_weights = (v.load() if isinstance(v, Source) else v for v in (counts, sampling_weights))
         binding, sampling = bind(table := model.read(data), counts, sampling_weights)
-    return Problem(model, binding, use_priors, options or Options(), sampling, table)
+    return Problem(model, binding, use_priors, options or Options(), sampling, table, weighing=named)
 
 
 def _described(model: Estimable, options: Options | None) -> str:

@@ -41,6 +41,12 @@ class Problem:
     # Of streamed rows, only the mean of those weights is kept, and there is no table.
     table: Table | None = None
     place: Placement = field(default_factory=Placement.current)
+    weighing: dict[str, Any] = field(default_factory=dict)  # `counts` and `sampling_weights`, where they name columns
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An optax optimiser is made of closures, which do not pickle."""
+        method = self.options.method if isinstance(self.options.method, str) else "auto"
+        return vars(self) | {"options": self.options._replace(method=method)}
 
     def on(self, data: Dataset, **options: Any) -> "Problem":
         """The same model on other rows of the same layout."""

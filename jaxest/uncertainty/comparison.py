@@ -1,8 +1,5 @@
 """Whether results are of the same rows."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from jaxest.estimation.fit import Fit
@@ -12,11 +9,14 @@ def how_rows_differ(a: Fit, b: Fit) -> str | None:
     """In a sentence; None if the fits are of the same rows, in any order."""
     if not np.isclose(a.n_obs, b.n_obs, rtol=1e-12):
         return f"The fits are of different rows: {a.n_obs:,} and {b.n_obs:,} observations, perhaps from missing values."
-    censored = [_n_censored(fit) for fit in (a, b)]
+    first, second = a._observations.sketch(), b._observations.sketch()
+    if first is None or second is None:
+        return None
+    censored = first.n_censored, second.n_censored
     if abs(censored[0] - censored[1]) > 1e-9 * a.n_obs:
         return f"The fits are of different rows: {censored[0]:,g} and {censored[1]:,g} of them are censored."
     kept = [mask for fit in (a, b) if (mask := fit._observations.kept) is not None]
-    ours, theirs = _moments(a), _moments(b)
+    ours, theirs = first.moments, second.moments
 
     def agree(x: np.ndarray, y: np.ndarray) -> bool:
         return x.shape == y.shape and np.allclose(
@@ -34,33 +34,9 @@ def how_rows_differ(a: Fit, b: Fit) -> str | None:
     return "The fits are of different rows, responses or weights."
 
 
-def _n_censored(fit: Fit) -> float:
-    """NaN if the model does not say."""
-    total = 0.0
-    for data, _ in fit._observations.parts():
-        if (rows := fit._reading.censored(data.columns)) is None:
-            return np.nan
-        total += float(np.sum(data.weights * rows))
-    return total
-
-
 def _have_a_column_in_common(a: Fit, b: Fit) -> bool:
     """Row for row. True if that cannot be told, since one fit has its rows grouped."""
+    if a._observations.are_withheld or b._observations.are_withheld:
+        return True
     ours, theirs = (fit._reading.named(next(fit._observations.parts())[0].columns).values() for fit in (a, b))
     return any(x.shape != y.shape or np.array_equal(x, y, equal_nan=True) for x in ours for y in theirs)
-
-
-def _moments(fit: Fit) -> dict[Any, np.ndarray]:
-    """Of each column: the mean, and moments about it in the column's own units."""
-
-    def averages(function: Callable[[Any, np.ndarray], np.ndarray]) -> dict[Any, np.ndarray]:
-        sums: dict[Any, np.ndarray] = {}
-        for data, _ in fit._observations.parts():
-            for name, column in fit._reading.named(data.columns).items():
-                values = np.nan_to_num(column.reshape(len(data), -1).astype(float), posinf=0.0, neginf=0.0)
-                sums[name] = sums.get(name, 0.0) + data.weights / fit.n_obs @ function(name, values)
-        return sums
-
-    means = averages(lambda _, values: values)
-    spreads = averages(lambda name, values: np.stack([gaps := np.abs(values - means[name]), gaps**2]))
-    return {name: np.array([mean, spreads[name][0], np.sqrt(spreads[name][1])]) for name, mean in means.items()}
