@@ -154,3 +154,34 @@ def test_a_columns_type_follows_its_use_and_not_its_dtype(dtype, rng):
     design = np.column_stack([np.eye(2)[group], (t / 1e7) ** 3])
     assert_allclose([*fit.params["m"], fit.params["b"]], np.linalg.lstsq(design[skip == 0], y[skip == 0])[0])
     assert copy.deepcopy(fit).log_prob(data).sum() == pytest.approx(fit.loglik)
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        lambda p, row: p["m"][row["g"]],
+        lambda p, row: p["m"][row["g"].astype(int)],
+        lambda p, row: jax.jit(lambda m, g: m[jnp.stack([g, g])].mean())(p["m"], row["g"]),
+    ],
+)
+def test_an_index_past_the_end_is_refused(mean):
+    model = jx.Model(lambda p, row: -0.5 * (row["y"] - mean(p, row)) ** 2, {"m": jx.real(3)})
+    data = {"g": np.array([0, 1, 2, 2]), "y": np.array([1.0, 2.0, 3.0, 5.0])}
+    from_one, fit = data | {"g": data["g"] + 1}, jx.fit_mle(model, data)
+    assert fit.params["m"] == pytest.approx([1, 2, 4])
+    for call in (lambda: jx.fit_mle(model, from_one), lambda: jx.fit_mle(jx.Mixture(model, 2), from_one)):
+        with pytest.raises(jx.DataError, match=r"entry 3 .* count from 0"):
+            call()
+    with pytest.raises(jx.DataError, match="entry 3"):
+        fit.log_prob(from_one)
+    assert jax.jit(lambda p: jx.log_likelihood(model, data)(p))(fit.params) == pytest.approx(fit.loglik)
+
+
+def test_an_index_past_the_end_is_allowed_where_it_is_masked():
+    def loglik(p, row):
+        return (
+            -0.5 * (row["y"] - jnp.where(row["g"] < 2, p["m"][row["g"]], 0.0) - (row["g"] < 1) * p["m"][row["g"]]) ** 2
+        )
+
+    fit = jx.fit_mle(jx.Model(loglik, {"m": jx.real(2)}), {"g": [0, 1, 2], "y": [4.0, 3.0, 1.0]})
+    assert fit.params["m"] == pytest.approx([2, 3])

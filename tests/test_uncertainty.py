@@ -257,3 +257,10 @@ def test_an_unfinished_fit_is_refused(table):
         fit = jx.fit_mle(LOGISTIC, table, max_iter=1)
     with pytest.raises(jx.ModelError, match=r"not at one.*`max_iter`"):
         jx.profile_interval(fit, "p[a]")
+
+
+def test_delta_gives_the_parameters_in_one_order_and_no_error_where_there_is_none(rng):
+    fit = jx.fit_mle(jx.Weibull(), rng.weibull(2, 50))
+    assert jx.delta(fit, lambda p: list(p.values())).se == pytest.approx(list(fit.se.values()))
+    width = jx.delta(jx.fit_mle(jx.Uniform(), [1.0, 2.0, 4.0]), lambda p: p["high"] - p["low"])
+    assert width.estimate == 3 and np.isnan(width.se)

@@ -143,5 +143,5 @@ def _restore(race: Race, result: dict[str, Any]) -> tuple[int, Verdict]:
     race.entries = [Entry(**entry) for entry in result["entries"]]
     race.settings = replace(race.settings, method=result["method"])
     batch.lanes, batch.careful = Lane(*result["lanes"]), result["careful"]
-    batch._rounds = [(np.array([lane]), rows, take(Trace(*trace), np.s_[:, None])) for rows, trace in result["history"]]
+    batch.rounds = [(np.array([lane]), rows, take(Trace(*trace), np.s_[:, None])) for rows, trace in result["history"]]
     return lane, replace(verdict, steps=[(rows, Trace(*trace)) for rows, trace in verdict.steps])

@@ -152,6 +152,7 @@ def pose(
     else:
         counts, sampling_weights = (v.load() if isinstance(v, Source) else v for v in (counts, sampling_weights))
         binding, sampling = bind(table := model.read(data), counts, sampling_weights)
+    binding.likelihood.check_rows(binding.data.digest().columns)
     return Problem(model, binding, use_priors, options or Options(), sampling, table, weighing=named)
 
 

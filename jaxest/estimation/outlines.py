@@ -133,7 +133,7 @@ def _of_unlike(kinds: Sequence[Any], params: Params, covariates: Table) -> Outli
 def _of_alike(families: Sequence[Family], lead: Family, params: Params, covariates: Table) -> Outline:
     """One response that suits all of the families. `lead` names it, and `params` are its own."""
     names = [None] if lead.y is None else _names(lead.y)
-    y = _stand_in(families, lead, params, covariates)
+    y = stand_in_for(families, lead, params, covariates)
     if len(names) > 1 and y.shape[1:] != (len(names),):
         raise ModelError(f"`y=` names {len(names)} columns, but with these parameters {lead} describes {y[0].size}.")
     levels, is_whole = getattr(lead, "levels", None), all(family.is_discrete for family in families)
@@ -155,7 +155,7 @@ def _of_alike(families: Sequence[Family], lead: Family, params: Params, covariat
     return Outline(stand_ins, write, reads, lead.y is None, _open_support(families))
 
 
-def _stand_in(families: Sequence[Family], lead: Family, params: Params, covariates: Table) -> np.ndarray:
+def stand_in_for(families: Sequence[Family], lead: Family, params: Params, covariates: Table) -> np.ndarray:
     _require([name for family in families for name in family.columns.values()], covariates)
     n, known = covariates.n_rows, [{k: covariates.numbers(name) for k, name in f.columns.items()} for f in families]
     if lead.is_vector:

@@ -59,6 +59,7 @@ class Predictor:
 
     def _by_row(self, table: Table, function: OfRows, if_missing: OfRows | None = None) -> np.ndarray:
         columns, present = self.reading.rows(table)
+        self.likelihood.check_rows(columns)
         likelihood = for_new_rows(self.likelihood, columns)
         values = self._evaluate(function, likelihood, columns)
         if present is not None:

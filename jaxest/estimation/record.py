@@ -80,12 +80,12 @@ class Record:
 
 def _steps_of(race: Race, lanes: list[int]) -> dict[str, np.ndarray]:
     """In one sweep over the rounds, since every fit pays for it."""
-    if not lanes or not race.batch._rounds:
+    if not lanes or not race.batch.rounds:
         return {}
     starts = np.full(len(race.entries), -1)
     starts[lanes] = [race.entries[i].start for i in lanes]
     parts = []
-    for block, n_rows, trace in race.batch._rounds:
+    for block, n_rows, trace in race.batch.rounds:
         at = np.nonzero(trace.moved[:, : len(block)] & (starts[block] >= 0))
         parts.append((starts[block[at[1]]], trace.n_iter[at], trace.value[at], np.full(len(at[0]), n_rows)))
     return dict(

@@ -68,6 +68,14 @@ class GeneralMixture(Latent):
         return all(part.likelihood.takes_lanes for part in self.parts)
 
     @property
+    def is_small(self) -> bool:
+        return super().is_small and all(part.likelihood.is_small for part in self.parts)
+
+    def check_rows(self, columns: Any) -> None:
+        for part in self.parts:
+            part.likelihood.check_rows(part.rows(columns))
+
+    @property
     def has_prior(self) -> bool:
         return super().has_prior or any(part.likelihood.has_prior for part in self.parts)
 

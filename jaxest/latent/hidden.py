@@ -115,6 +115,9 @@ class HiddenMarkov(Latent):
     def log_prior(self, params: Params) -> Array:
         return self.space.log_prior(params) + self.mixture.components_prior(self.emission_params(params))
 
+    def check_rows(self, columns: Any) -> None:
+        self.mixture.check_rows(columns[EMITTED])
+
     def kinked(self) -> np.ndarray:
         return np.r_[np.zeros(len(coordinate_rows(self.space)), bool), self.emission_part(self.mixture.kinked())]
 

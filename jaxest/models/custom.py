@@ -12,6 +12,7 @@ from jaxest.data.dataset import Dataset
 from jaxest.data.table import Table, quoted
 from jaxest.errors import ModelError
 from jaxest.models.custom_columns import Columns, CustomReading, EStepError, Types, choose_types, numeric_columns
+from jaxest.models.custom_indexes import refuse_stray_indexes
 from jaxest.models.custom_steps import OwnSteps, refuse_narrow_floats
 from jaxest.models.likelihood import Binding, Estimable, Likelihood, Request
 from jaxest.models.parameters import Parameter
@@ -174,6 +175,13 @@ class CustomLikelihood(Likelihood):
     def takes_lanes(self) -> bool:
         # Batched LAPACK calls can deadlock; see `numerics.linalg`.
         return not any(traced and traced.calls_lapack() for traced in (self.loglik, self.joint_prior))
+
+    @property
+    def is_small(self) -> bool:
+        return super().is_small and not self.loglik.uses(("scan", "while"))
+
+    def check_rows(self, columns: Any) -> None:
+        refuse_stray_indexes(self.loglik, self.space, columns)
 
     @property
     def has_prior(self) -> bool:

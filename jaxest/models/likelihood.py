@@ -65,6 +65,9 @@ class Likelihood(ABC):
         """The rounding in covariates that are far from 0, as a share of their spread."""
         return 0.0
 
+    def check_rows(self, columns: Any) -> None:  # noqa: B027
+        """On the host: refuse rows that the model would misread, where only it can tell."""
+
     def kinked(self) -> np.ndarray:
         """The coordinates in which a row's log-density is known to have corners."""
         return np.zeros(self.space.size, bool)

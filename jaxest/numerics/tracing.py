@@ -4,8 +4,9 @@ Keying compiled programs on a function's identity would serve stale results afte
 reads has changed, and would compile again for each new lambda. A trace has neither fault.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -24,6 +25,10 @@ class Program:
     output: Any  # the pytree structure of the result
     jaxpr: Any = field(compare=False)
     source: tuple[Callable[..., Any], Any] = field(compare=False)  # the function, and its arguments' shapes and types
+
+    @cached_property
+    def primitives(self) -> frozenset[str]:
+        return frozenset(equation.primitive.name for equation, _ in _results(self.jaxpr))
 
     def __deepcopy__(self, memo: object) -> "Program":
         return self  # it never changes, and a jaxpr cannot be copied
@@ -63,7 +68,10 @@ class Traced:
         return sum(aval.size for _, aval in _results(self.program.jaxpr))
 
     def calls_lapack(self) -> bool:
-        return any(equation.primitive.name in LAPACK_PRIMITIVES for equation, _ in _results(self.program.jaxpr))
+        return self.uses(LAPACK_PRIMITIVES)
+
+    def uses(self, primitives: Iterable[str]) -> bool:
+        return not self.program.primitives.isdisjoint(primitives)
 
     def reads(self) -> list[bool]:
         """For each leaf of the arguments, whether the function uses it."""

@@ -45,7 +45,7 @@ class Batch:
         self.solver, self.on_round, self.keeps_history = solver, on_round, keeps_history
         self.lanes: Any = None
         self.careful = np.zeros(0, bool)
-        self._rounds: list[tuple[np.ndarray, int, Trace]] = []
+        self.rounds: list[tuple[np.ndarray, int, Trace]] = []
         self._climbs: dict[int, Iterator[Lane]] = {}  # of a host solver, paused
 
     def __len__(self) -> int:
@@ -90,7 +90,7 @@ class Batch:
     def history(self, lane: int) -> list[tuple[int, Trace]]:
         """One lane's steps, in pieces, each with the number of rows that it ran on."""
         pieces = []
-        for block, n_rows, trace in self._rounds:
+        for block, n_rows, trace in self.rounds:
             for column in np.flatnonzero(block == lane):
                 pieces.append((n_rows, take(trace, (trace.moved[:, column], column))))
         return pieces
@@ -112,14 +112,14 @@ class Batch:
             steps.append(trace_of(objective, lane.n_iter, lane.value, lane.theta))
             self.on_round()
         if steps and self.keeps_history:
-            self._rounds.append((np.array([i]), objective.n_rows, take(concatenate(steps), np.s_[:, None])))
+            self.rounds.append((np.array([i]), objective.n_rows, take(concatenate(steps), np.s_[:, None])))
 
     def _run_block(self, objective: Any, block: np.ndarray, until: int, tol: float, groups: int, steps: int) -> int:
         """Each of several `groups` of lanes has a device of its own. Takes and returns the length of a round."""
         lanes, place = take(self.lanes, block[np.arange(groups * objective.lanes) % len(block)]), _place(objective)
         lanes.code[len(block) :] = Code.STALLED  # padding
         run = Run(self, block, lanes, until, tol)  # which a checkpoint may have taken some or all of the way
-        self._rounds += [(block, objective.n_rows, Trace(*trace)) for trace in run.traces]
+        self.rounds += [(block, objective.n_rows, Trace(*trace)) for trace in run.traces]
         lanes, is_active = run.lanes, _is_active(run.lanes, until).any()
         run_round = _round if groups == 1 else _round_on_each
         while is_active:
@@ -131,8 +131,8 @@ class Batch:
                 lanes = jax.device_get(lanes)
             done, elapsed = int(done), time.perf_counter() - started
             if self.keeps_history:
-                self._rounds.append((block, objective.n_rows, Trace(*(np.asarray(a)[:done].copy() for a in trace))))
-            run.write(lanes, [trace for _, _, trace in self._rounds[-1:]])
+                self.rounds.append((block, objective.n_rows, Trace(*(np.asarray(a)[:done].copy() for a in trace))))
+            run.write(lanes, [trace for _, _, trace in self.rounds[-1:]])
             if not place.is_joint:
                 steps = min(max(int(ROUND_SECONDS * done / elapsed), 1), LONGEST_ROUND)
             self.on_round()

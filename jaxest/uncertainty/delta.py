@@ -82,7 +82,7 @@ def delta(fit: Fit, fn: Callable[[Params], Any], level: float = 0.95) -> Derived
         raise ModelError(f"`fn` must be a function of the parameters, as in lambda p: 1 / p['rate']; got {fn!r}.")
 
     def call(params: Params) -> np.ndarray:
-        value = fn({name: np.array(entry)[()] for name, entry in params.items()})
+        value = fn({name: np.array(params[name])[()] for name in fit.params})
         with suppress(ValueError):  # a ragged list
             if (numbers := np.asarray(value)).dtype.kind in "biuf":
                 return numbers.astype(float)
@@ -95,7 +95,7 @@ def delta(fit: Fit, fn: Callable[[Params], Any], level: float = 0.95) -> Derived
         return np.tensordot(STENCIL / STEP, values.reshape(4, len(directions), *estimate.shape) - estimate, 1)
 
     estimate, root = call(fit.params), fit._errors.root
-    if root is None:
+    if root is None or not root.size:
         return Derived.of(estimate, np.nan * estimate, level)
     with np.errstate(all="ignore"):
         se = np.linalg.norm(slopes(root.T), axis=0)

@@ -32,7 +32,7 @@ def save_fit(fit: Fit, path: Any) -> None:
             **{name: column.to_numpy() for name, column in history.iloc[:, :n_scores].items()},
             "params": history.iloc[:, n_scores:].to_numpy(float),
         },
-        "climbs": getattr(fit._record, "others", {}),
+        "climbs": fit._record.others,
     }
     archive.write(path, contents)
 

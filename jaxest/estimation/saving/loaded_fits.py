@@ -37,9 +37,7 @@ class _StoredRecord(Record):
         steps = contents["history"]
         n, value = len(steps["iteration"]), steps.get("log_posterior", steps["loglik"])
         climb = Trace(np.ones(n, bool), steps["iteration"], value, steps["loglik"], np.zeros((n, 0)))
-        record = cls(contents["restarts"], climb, steps["rows"], params=steps["params"])
-        vars(record)["others"] = contents.get("climbs", {})
-        return record
+        return cls(contents["restarts"], climb, steps["rows"], contents.get("climbs", {}), params=steps["params"])
 
     def history(self, scalars: Scalars, with_prior: bool) -> "pd.DataFrame":
         import pandas as pd

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxest.data.table import Table, is_name
-from jaxest.estimation.outlines import _stand_in
+from jaxest.estimation.outlines import stand_in_for
 from jaxest.families.censored import Censored
 from jaxest.families.family import Family
 from jaxest.families.independent import Independent
@@ -75,7 +75,7 @@ def _response(family: Family, alike: list[Family], learnt: dict[str, Any]) -> Co
         *singles, rest = np.split(y, range(1, len(names)), axis=1)
         return known | dict(zip(names, [*singles, rest], strict=True))
     uncensored = [own.inner if isinstance(own, Censored) else own for own in alike]
-    y = _stand_in(uncensored, uncensored[0], {}, Table(known | {None: np.zeros(N_ROWS)}))
+    y = stand_in_for(uncensored, uncensored[0], {}, Table(known | {None: np.zeros(N_ROWS)}))
     return known | dict.fromkeys(names, y)  # a range's two ends are equal
 
 
