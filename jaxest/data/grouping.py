@@ -1,13 +1,14 @@
 """The ways of giving many data sets, each brought to one table with a data set's number for every row."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from jaxest.data.table import Table, factorise, is_name, quoted
+from jaxest.data.row_index import refuse_reordered
+from jaxest.data.table import Table, collected, factorise, is_name, numeric, quoted
 from jaxest.errors import DataError, name_rows
 
 FORMS = "a list of data sets, arrays with one more leading axis, or a table with `by=` naming its groups"
@@ -19,6 +20,7 @@ class Grouping:
     codes: np.ndarray
     keys: Sequence[Any]  # one for each data set, which may have no rows
     names: tuple[Hashable, ...] = ()  # of the columns that the keys came from
+    indexes: Mapping[int, Any] = field(default_factory=dict)  # pandas' own, of listed data sets
 
     @cached_property
     def order(self) -> np.ndarray | None:
@@ -50,7 +52,7 @@ def group(data: Any, by: Any) -> Grouping:
     if by is not None:
         return _by_labels(Table(data), by)
     if isinstance(data, list | tuple):
-        return _of_list(data)
+        return _of_list([collected(own) for own in data])
     table = Table(data)
     columns: dict[Any, Any] = {None: table.array} if table.columns is None else table.columns
     if any(isinstance(column, list | tuple) for column in columns.values()):  # whose lengths may differ
@@ -69,11 +71,15 @@ def group(data: Any, by: Any) -> Grouping:
 
 def beside(grouping: Grouping, given: Any, is_by_labels: bool) -> Any:
     """An option with a value for each row, such as `counts=`, laid out as the data were, for the one table."""
-    if given is None or is_name(given) or is_by_labels:
+    if given is None or is_name(given):
         return given
+    if is_by_labels:
+        return grouping.table.per_row(given, "The counts or weights")
     if not hasattr(given, "__len__") or [np.size(part) for part in given] != grouping.sizes.tolist():
         raise DataError("Counts or weights must name a column, or hold an array for each data set, as long as it is.")
-    return np.concatenate([np.ravel(part) for part in given])
+    for i, part in enumerate(given):
+        refuse_reordered(part, grouping.indexes.get(i), f"The counts or weights of data set {i}")
+    return np.concatenate([numeric(part, "Counts or weights").ravel() for part in given if np.size(part)])
 
 
 def rows_of(table: Table, rows: np.ndarray) -> Any:
@@ -107,10 +113,11 @@ def _by_labels(table: Table, by: Any) -> Grouping:
     is_names = isinstance(by, list | tuple) and len(by) > 0 and all(is_name(name) for name in by)
     is_names = is_names and (len(by) != table.n_rows or all(name in (table.columns or ()) for name in by))
     names = (by,) if is_name(by) else tuple(by) if is_names else ()
-    labels = [table.column(name) for name in names] or [by]
-    if any(np.shape(column) != (table.n_rows,) for column in labels):
+    labels = [table.column(name) for name in names] or [table.per_row(by, "`by`")]
+    if any(np.shape(column) not in [(table.n_rows,), (table.n_rows, 1)] for column in labels):
         raise DataError(f"`by` must name columns of labels, or hold a label for each of the {table.n_rows:,} rows.")
     codes, keys = zip(*(factorise(column, "`by`") for column in labels), strict=True)
+    codes = tuple(own.ravel() for own in codes)
     if (is_missing := np.min(codes, axis=0) < 0).any():
         raise DataError(f"`by` is missing in {name_rows(is_missing)}. Drop those rows, or give them a label.")
     if len(labels) == 1:
@@ -134,8 +141,10 @@ def _of_list(sets: Sequence[Any]) -> Grouping:
             ours, theirs = (quoted(own or ()) or "no column names" for own in (table.columns, names))
             raise DataError(f"Data set {i} has {ours}, but data set {first[0]} has {theirs}. They must be alike.")
     if names is None:
-        return _in_turn(_end_to_end([table.array for table in tables.values()]), sizes)
-    return _in_turn({name: _end_to_end([table.column(name) for table in tables.values()]) for name in names}, sizes)
+        joined = _end_to_end([table.array for table in tables.values()])
+    else:
+        joined = {name: _end_to_end([table.column(name) for table in tables.values()]) for name in names}
+    return replace(_in_turn(joined, sizes), indexes={i: table.index for i, table in tables.items()})
 
 
 def _is_empty(data: Any) -> bool:

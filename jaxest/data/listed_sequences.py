@@ -1,10 +1,11 @@
 """A list of sequences as one table of their steps."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from jaxest.data.table import Table, cells_of, is_name, quoted
+from jaxest.data.table import Table, cells_of, collected, is_name, quoted
 from jaxest.errors import DataError
 
 
@@ -40,13 +41,13 @@ def as_steps(table: Table, has_vectors: bool) -> Table:
         return table
     if (rank := getattr(data, "ndim", 1)) > 1:
         return JoinedTable(list(np.asanyarray(data))) if rank == 3 else table
-    first = next(iter(data))
+    first = collected(next(iter(data)))
     if not _is_table(first):
         shape = np.shape(cells_of(first)) if _is_sized(first) else ()
         is_row = len(shape) == 1 and has_vectors and all(_is_sized(row) and len(row) == len(first) > 0 for row in data)
         if not shape or is_row:
             return table
-    return JoinedTable(list(data))
+    return JoinedTable([first, *map(collected, islice(data, 1, None))])
 
 
 def _is_table(sequence: Any) -> bool:

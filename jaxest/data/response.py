@@ -19,13 +19,15 @@ class Response:
     @classmethod
     def choose(cls, table: Table, y: Any, otherwise_named: Sequence[Hashable]) -> "Response":
         if y is not None:
-            names = tuple(y) if np.ndim(y) else (y,)
+            is_one = not np.ndim(y) or (isinstance(y, tuple) and y in list(table.columns or ()))  # of a MultiIndex
+            names = (y,) if is_one else tuple(y)
             for name in names:
                 table.column(name)
             return cls(names)
         if table.columns is None:
             return cls(None)
-        candidates = tuple(name for name in table.columns if name not in otherwise_named)
+        taken = {table.own_name(name) for name in otherwise_named}
+        candidates = tuple(name for name in table.columns if name not in taken)
         if otherwise_named and len(candidates) != 1:
             raise DataError(
                 f"The response is ambiguous: the candidates are {quoted(candidates) or 'none'}. "

@@ -1,11 +1,13 @@
 """Whatever the user passed as data, seen as one array or as named columns."""
 
 import numbers
+import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from jaxest.data.row_index import index_of, refuse_reordered, shared_index, without_stored_index
 from jaxest.data.source import MappedSource, source_of
 from jaxest.errors import DataError, listing, name_rows
 
@@ -16,6 +18,7 @@ class Table:
     def __init__(self, data: Any) -> None:
         if (source := source_of(data)) is not None and not isinstance(source, MappedSource):
             data = source.load()
+        data = collected(data)
         self.columns = _named_columns(data)
         self.array = _decoded(data) if self.columns is None else None
         if self.columns is None:
@@ -28,13 +31,28 @@ class Table:
             self.n_rows = next(iter(lengths.values()), 0)
         if self.n_rows == 0:
             raise DataError("The data are empty: there are no rows.")
+        self.index = shared_index(data) if isinstance(data, Mapping) else index_of(data)
 
     def column(self, name: Hashable) -> Any:
         if self.columns is None:
             raise DataError(f"Column {name!r} was asked for, but the data have no column names. Pass a table.")
-        if name not in self.columns:
+        if (own := self.own_name(name)) not in self.columns:
             raise DataError(f"There is no column {name!r}. The columns are {quoted(self.columns)}.")
-        return _decoded(self.columns[name])
+        return _decoded(self.columns[own])
+
+    def own_name(self, name: Hashable) -> Hashable:
+        """Text also names the column that prints as it does: "2" for 2, or an accent that is encoded otherwise."""
+        if not isinstance(name, str) or name in (self.columns or ()):
+            return name
+        printed = {unicodedata.normalize("NFC", str(own)): own for own in self.columns or ()}
+        return printed.get(unicodedata.normalize("NFC", name), name)
+
+    def per_row(self, given: Any, label: str) -> Any:
+        """An option that is a column's name, or has a value for each row, as a column."""
+        if is_name(given):
+            return self.column(given)
+        refuse_reordered(given, self.index, label)
+        return _decoded(given)
 
     def by_column(self) -> "Table":
         """The same data with named columns. Those of an array are 0, 1, 2 and so on."""
@@ -76,7 +94,7 @@ class Table:
         if given is None:
             return None
         label = f"`{option}`" + (f" (column {given!r})" if is_name(given) else "")
-        values = numeric(self.column(given) if is_name(given) else given, label)
+        values = numeric(self.per_row(given, label), label)
         if values.shape not in [(self.n_rows,), (self.n_rows, 1)]:
             raise DataError(f"{label} has shape {values.shape}; it needs one number for each of {self.n_rows} rows.")
         values = values.ravel().astype(float)
@@ -85,6 +103,11 @@ class Table:
         if not (may_be_empty or values.any()):
             raise DataError(f"The data are empty: {label} is 0 in every row.")
         return values
+
+
+def collected(data: Any) -> Any:
+    """A polars LazyFrame as a table."""
+    return data.collect() if type(data).__name__ == "LazyFrame" else data
 
 
 def is_name(value: Any) -> bool:
@@ -119,9 +142,8 @@ def numeric(column: Any, label: str) -> np.ndarray:
     if isinstance(column, np.ma.MaskedArray):
         column = np.ma.filled(column.astype(float if column.dtype.kind in "biuf" else object), np.nan)
     try:
-        values = np.asarray(_unlisted(column))
-        if values.dtype == object and values.ndim == 1 and np.ndim(values[0]) > 0:
-            values = np.array([np.asarray(cell) for cell in values])
+        values = np.asarray(_unlisted(_decoded(column)))
+        values = _stacked(values) if values.dtype == object and values.ndim == 1 else values
     except ValueError as error:
         raise DataError(f"{label} has rows of different lengths.") from error
     if values.dtype.kind in "OUS":
@@ -183,6 +205,17 @@ def _from_objects(cells: np.ndarray, label: str) -> np.ndarray:
     return np.where(empty, np.nan, cells).astype(float)
 
 
+def _stacked(cells: np.ndarray) -> np.ndarray:
+    """Cells that each hold a row of numbers as one array. An empty cell is a row of NaN."""
+    import pandas as pd
+
+    empty = pd.isna(cells)
+    if empty.all() or not (shape := np.shape(cells[empty.argmin()])):
+        return cells
+    blank = np.full(shape, np.nan)
+    return np.array([blank if is_empty else np.asarray(cell) for cell, is_empty in zip(cells, empty, strict=True)])
+
+
 def _unlisted(column: Any) -> Any:
     """An Arrow column of equally long lists as a matrix, without a Python object for each row."""
     if not hasattr(getattr(column, "type", None), "value_field") or column.null_count:
@@ -196,6 +229,8 @@ def _unlisted(column: Any) -> Any:
 
 def _decoded(column: Any) -> Any:
     """Arrow's dictionary type as a pandas categorical. NumPy would lose its order and fill its empty cells."""
+    if type(getattr(column, "dtype", None)).__name__ in ("Int128", "UInt128"):  # polars', which NumPy lacks
+        return column.cast(float)
     in_pandas = getattr(getattr(column, "dtype", None), "pyarrow_dtype", None)
     if not hasattr(in_pandas or getattr(column, "type", None), "index_type"):
         return column
@@ -214,7 +249,7 @@ def _named_columns(data: Any) -> dict[Hashable, Any] | None:
         names = getattr(data, "column_names", getattr(data, "columns", None))
     if names is None:
         return None
-    names = list(names)
+    names = without_stored_index(names)
     if len(set(names)) < len(names):
         repeated = {name for name in names if names.count(name) > 1}
         raise DataError(f"More than one column is named {quoted(repeated)}. Give each its own name.")
