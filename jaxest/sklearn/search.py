@@ -7,9 +7,8 @@ import numpy as np
 
 from jaxest.data.dataset import GLANCE, Dataset
 from jaxest.estimation.fitting import pose
-from jaxest.estimation.latent_search import climb_latent
-from jaxest.estimation.race import Race
-from jaxest.estimation.settings import MOST_RESTARTS, Options, Settings, default_tol
+from jaxest.estimation.problem import latent_search
+from jaxest.estimation.settings import MOST_RESTARTS, default_tol
 from jaxest.latent.mixture import Mixture
 from jaxest.sklearn.blurred_normal import BlurredNormal
 from jaxest.sklearn.steps import Components, Steps
@@ -41,12 +40,13 @@ def search(steps: Steps, k: int, tol: float, n_init: int, seed: int) -> Found:
     steps = _merged(steps) if len(steps.x) <= SMALL_DATA else steps
     restarts, max_iter = _effort(len(steps.x), _size(steps, k), n_init)
     gain = max(FINER * tol * steps.n_obs, default_tol(steps.n_obs))
-    options = Options(restarts=restarts, tol=gain, max_iter=max_iter, seed=seed)
     # Posed without options, the model takes any data that have a density, such as a constant column.
-    binding = pose(_model(steps, k), steps.x, steps.counts, None, None, use_priors=False).binding
+    problem = pose(_model(steps, k), steps.x, steps.counts, None, None, use_priors=False)
     with Progress(False) as bar:
-        race = Race(binding.likelihood, binding.data, Settings.of(binding.likelihood, steps.n_obs, *options), bar)
-        climb_latent(race, {})
+        race, guess = problem.race(
+            problem.binding.likelihood, bar, restarts=restarts, tol=gain, max_iter=max_iter, seed=seed
+        )
+        latent_search(race, guess).climb()
     if not len(live := race.live()):
         return Found(None, True)
     collapsed = race.values[[entry.retired == "degenerate" for entry in race.entries]]
