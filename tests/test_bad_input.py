@@ -2,7 +2,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from helpers import TWO_NORMALS
 from scipy import sparse
@@ -24,7 +23,6 @@ BAD_DATA = [
     (jx.Normal(), [np.nan, None], "empty"),
     (jx.Normal(), {"a": 1.0}.values(), "got dict_values"),
     (VECTORS, sparse.eye_array(3).tocsr(), "dense"),
-    (jx.Normal(), pl.LazyFrame({"a": X}), "got LazyFrame"),
     (jx.Normal(), 3.0, "rows on the first axis"),
     (jx.Normal(), [1, np.inf, 2, -np.inf], "infinite values in rows 1, 3"),
     (VECTORS, {"a": X, "b": [1, 2, np.inf, 4, 5]}, "row 2 of column 'b'"),

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from jaxest.data.row_index import without_stored_index
 from jaxest.data.sizes import block_size
 from jaxest.data.source import Source
 from jaxest.errors import DataError
@@ -21,7 +22,7 @@ class ArrowSource(Source):
     is_sequential = is_sealed = True
 
     def __init__(self, dataset: Any, names: list[str] | None = None, n_rows: int | None = None) -> None:
-        self.dataset, self.names = dataset, _data_columns(dataset.schema) if names is None else names
+        self.dataset, self.names = dataset, without_stored_index(dataset.schema.names) if names is None else names
         self.n_rows = dataset.count_rows() if n_rows is None else n_rows
         self._scans: list[_Scan] = []
 
@@ -115,11 +116,6 @@ class _Scan:
             if (batch := next(self.batches, None)) is None:
                 raise DataError("The data have changed: they have fewer rows than when they were opened.")
             self.held.append(batch)
-
-
-def _data_columns(schema: Any) -> list[str]:
-    """Without the one in which pandas stores an index that has no name."""
-    return [name for name in schema.names if not name.startswith("__index_level_")]
 
 
 def _stamp(dataset: Any) -> Hashable:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from jaxest.data.design import Columns, Design, as_factor, side_by_side
+from jaxest.data.formula_names import escaped_formula, escaped_name, unescaped
 from jaxest.data.memory import gigabytes, require_memory
 from jaxest.data.source import NotRowwise
 from jaxest.data.table import Table, cells_of, factorise, in_all_rows, numeric, quoted, rows_kept
@@ -42,7 +43,7 @@ class FormulaDesign(Design):
         from formulaic.transforms import TRANSFORMS
 
         try:
-            formula = Formula(text)
+            formula = Formula(escaped_formula(text))
         except (FormulaicError, SyntaxError) as error:
             raise ModelError(f"The formula {text!r} cannot be read: {str(error).splitlines()[0]}") from None
         if not isinstance(formula, SimpleFormula):
@@ -59,6 +60,7 @@ class FormulaDesign(Design):
                 variables += [n for n in names if n in available or not (n in TRANSFORMS or keyword.iskeyword(n))]
             elif factor.eval_method.value == "lookup":
                 variables.append(factor.expr)
+        variables = list(map(unescaped, variables))
         super().__init__(list(dict.fromkeys(variables)), has_intercept)
         self.as_labels = {n for n in variables if re.search(rf"\bC\(\s*(`|Q\(.)?{re.escape(n)}(`|.\))?\s*[,)]", text)}
         self.levels: dict[Hashable, Any] = {}
@@ -99,7 +101,7 @@ class FormulaDesign(Design):
         # Rounding up keeps every row, and so the range that a spline must cover.
         repeats = np.ceil(counts * min(1.0, max(MOST_REPEATED, 4 * len(counts)) / counts.sum())).astype(int)
         rows = np.repeat(np.arange(len(counts)), repeats)
-        used = {n: v[rows] for n, v in self._cleaned(columns, kept).items() if any(n in str(t) for t in learning)}
+        used = {n: v[rows] for n, v in self._cleaned(columns, kept).items() if n in unescaped(str(learning))}
         learnt = self._build(ModelSpec(Formula(learning), na_action="ignore"), used, len(rows)).model_spec
         self.spec = self.spec.update(transform_state=learnt.transform_state)
 
@@ -138,7 +140,7 @@ class FormulaDesign(Design):
         def width_of(factor: Any) -> int:
             names = map("".join, NAME.findall(factor.expr))
             is_computed = factor in self.computed and not factor.expr.startswith(("C(", "Q("))
-            return 1 if is_computed else max(widths.get(name, 1) for name in [factor.expr, *names])
+            return 1 if is_computed else max(widths.get(unescaped(name), 1) for name in [factor.expr, *names])
 
         width = sum(math.prod(map(width_of, term.factors)) for term in self.formula)
         subject = f"The formula {self.text!r} has up to {width:,} columns, so for {n_rows:,} rows it"
@@ -148,6 +150,7 @@ class FormulaDesign(Design):
         import pandas as pd
         from formulaic.errors import DataMismatchWarning, FormulaicError
 
+        columns = columns | {escaped_name(name): values for name, values in columns.items()}
         wide = {name: values for name, values in columns.items() if values.ndim > 1}
         frame = pd.DataFrame({n: v for n, v in columns.items() if n not in wide}, index=range(n_rows), copy=False)
         try:
@@ -166,7 +169,7 @@ class FormulaDesign(Design):
         names, entangled = self.spec.column_names, set()
         for term, places in self.spec.term_indices.items():
             if places and suspects.intersection(term.factors):
-                values = terms[names[places[0]]]
+                values = terms[unescaped(names[places[0]])]
                 ends = [values.argmin(), values.argmax()]
                 try:
                     alone = [
@@ -176,7 +179,7 @@ class FormulaDesign(Design):
                 except DataError:
                     alone = [np.nan, np.nan]
                 if not np.allclose(alone, values[ends], rtol=0, atol=1e-9 * np.abs(1.0 * values[ends]).max()):
-                    entangled.add(names[places[0]])
+                    entangled.add(unescaped(names[places[0]]))
         return entangled
 
     def _column(self, table: Table, name: Hashable) -> Any:
@@ -185,7 +188,8 @@ class FormulaDesign(Design):
             labels = _labels(table.column(name), name in self.as_labels or name in self.levels, name)
             if labels is not None:
                 return labels
-        return super()._column(table, name)
+        values = super()._column(table, name)
+        return values.ravel() if name in self.as_labels and values.size == len(values) else values
 
     def _cleaned(self, columns: Columns, kept: np.ndarray | None) -> Columns:
         return {name: self._clean(name, rows_kept(values, kept), kept) for name, values in columns.items()}
@@ -223,7 +227,8 @@ def _terms(built: Any) -> dict[str, np.ndarray]:
     if built.shape[1] < len(spec.column_names):
         raise ModelError(f"Two of the terms {quoted(spec.column_names)} have the same name. Rename a column.")
     places = [j for term, columns in spec.term_indices.items() if term.degree for j in columns]
-    return {spec.column_names[j]: numeric(built.iloc[:, j], f"The term {spec.column_names[j]}") for j in places}
+    names = list(map(unescaped, spec.column_names))
+    return {names[j]: numeric(built.iloc[:, j], f"The term {names[j]}") for j in places}
 
 
 def _checksum(values: np.ndarray) -> int:
@@ -241,6 +246,7 @@ def _labels(column: Any, is_declared: bool, name: Hashable) -> Any:
     if getattr(dtype, "kind", "O") in "biuf":
         return None
     cells = cells_of(column)
+    cells = cells[:, 0] if cells.shape[1:] == (1,) else cells
     if cells.ndim > 1 or cells.dtype.kind in "biuf":
         return None
     try:

@@ -80,6 +80,7 @@ class Observations:
     def cluster_codes(self, cluster: Any) -> np.ndarray:
         """Each row's cluster, numbered from 0. `cluster` is a column's name, or a label for each of the user's rows."""
         labels = self._column(cluster) if is_name(cluster) else cluster
+        labels = self.table.per_row(labels, "`cluster`") if self.table else labels
         codes = _numbered(_as_labels(labels, self.n_rows if self.kept is None else len(self.kept)), self.kept)[0]
         if (codes < 0).any():
             raise DataError(f"`cluster` is missing in {name_rows(in_all_rows(codes < 0, self.kept))}.")

@@ -41,7 +41,8 @@ class Censored(Wrapper):
     0.2
     """
 
-    def __init__(self, family: Family, event: str | None = None, *, lower: Any = None, upper: Any = None) -> None:
+    def __init__(self, family: Family, event: Any = None, *, lower: Any = None, upper: Any = None) -> None:
+        event = str(event) if type(event) is int else event  # a column with a number for its name
         known: dict[str, Any] = {"lower": bound(lower, "`lower`", -np.inf), "upper": bound(upper, "`upper`", np.inf)}
         n_names = sum(isinstance(value, str) for value in known.values())
         if (event is None) == (lower is None and upper is None) or n_names == 1 or not isinstance(event, str | None):

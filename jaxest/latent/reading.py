@@ -46,7 +46,7 @@ class Labels:
     def __init__(self, given: Any, table: Table, k: int) -> None:
         self.name = given if is_name(given) else None
         self.where = "`labels`" if self.name is None else f"column {given!r}"
-        column = given if self.name is None else table.column(given)
+        column = table.per_row(given, self.where)
         if np.shape(column) not in [(table.n_rows,), (table.n_rows, 1)]:
             raise DataError(f"{self.where} has shape {np.shape(column)}; it needs one label for each of the rows.")
         seen = ordered_levels(column) or seen_levels(column, self.where)
