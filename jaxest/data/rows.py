@@ -19,6 +19,7 @@ from jaxest.data.sizes import (
     SMALL_CELLS,
     SMALL_ROWS,
     SMALLEST_CHUNK,
+    bucket,
     chunk_size,
     even_length,
     roomy_bucket,
@@ -104,7 +105,8 @@ class Rows(NamedTuple):
 def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = False, capacity: int = 0) -> Rows:
     n, where = n_rows(columns), Placement.for_rows()
     filled = min(power_of_two(max(n, SMALLEST_CHUNK, capacity)), -(-n // LARGEST_CHUNK) * LARGEST_CHUNK)
-    length = filled if differentiable else roomy_bucket(max(filled, capacity), cells := cells_in_row(columns))
+    least, cells = max(filled, capacity), cells_in_row(columns)
+    length = filled if differentiable else roomy_bucket(least, cells) if where == ONE_CPU else bucket(least)
     is_small = not differentiable and _is_small(where, length, cells)
     if where.count > 1:
         length = even_length(max(n, capacity, SMALLEST_CHUNK), where.count)
