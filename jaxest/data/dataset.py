@@ -95,11 +95,11 @@ class Dataset:
         certain = np.zeros(0, int) if certain is None else np.unique(certain)
         drawn = size - len(certain)
         if self.counts is None:
-            others = np.sort(
-                np.setdiff1d(rng.choice(len(self), size, replace=False), certain, assume_unique=True)[:drawn]
-            )
-            share = np.ones(len(others))
-            own = np.ones(len(certain))
+            # One from each of equal stretches of the other rows, which needs no pass over them.
+            edges = np.arange(drawn + 1) * (len(self) - len(certain)) // max(drawn, 1)
+            ranks = rng.integers(edges[:-1], edges[1:])
+            others = ranks + np.searchsorted(certain - np.arange(len(certain)), ranks, "right")
+            share, own = np.diff(edges).astype(float), np.ones(len(certain))
         else:
             # In proportion to the counts, or a few heavy rows would be missed.
             picks = rng.choice(len(self), drawn, p=self.counts / self.counts.sum())

@@ -204,7 +204,9 @@ class FormulaDesign(Design):
                 raise DataError(f"Column {name!r} has shape {values.shape}, but labels must have one axis.")
             is_whole = values.dtype.kind != "f" or ((values == values.round()) & (np.abs(values) < 2.0**63)).all()
             values = values.astype(int if is_whole else float)
-        labels = pd.Categorical(values).remove_unused_categories()
+        labels = pd.Categorical(values)
+        is_used = np.bincount(labels.codes.astype(np.intp) + 1, minlength=len(labels.categories) + 1)[1:] > 0
+        labels = labels if is_used.all() else labels.remove_unused_categories()  # which sorts the rows
         levels = self.levels.setdefault(name, labels.categories)
         if len(levels) > MOST_LEVELS or len(levels) * len(labels) > MOST_CELLS:
             raise DataError(

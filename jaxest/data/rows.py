@@ -31,6 +31,7 @@ from jaxest.numerics.trees import Array, power_of_two, pytree, static, take, to_
 
 # The stretches that threads take do not depend on the number of cores, so neither does the rounding.
 WORTH_THREADS, STRETCH, MOST_STRETCHES = 2**17, 2**19, 16
+WORTH_ALIGNING = 2**16  # bytes
 
 T = TypeVar("T")
 
@@ -98,8 +99,10 @@ class Rows(NamedTuple):
 
     @property
     def is_small(self) -> bool:
-        """Few rows for the CPU stay NumPy arrays, which compiled calls take in far less time than `device_put` does."""
-        return type(self.weights) is np.ndarray and self.used is not None and self.place == ONE_CPU
+        """Whether these are few rows for the CPU, and not under a trace."""
+        if type(self.weights) is not np.ndarray or self.used is None or self.place != ONE_CPU:
+            return False
+        return len(self.weights) <= SMALL_ROWS and sum(a.size for a in jax.tree.leaves(self.columns)) <= SMALL_CELLS
 
 
 def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = False, capacity: int = 0) -> Rows:
@@ -107,7 +110,8 @@ def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = 
     filled = min(power_of_two(max(n, SMALLEST_CHUNK, capacity)), -(-n // LARGEST_CHUNK) * LARGEST_CHUNK)
     least, cells = max(filled, capacity), cells_in_row(columns)
     length = filled if differentiable else roomy_bucket(least, cells) if where == ONE_CPU else bucket(least)
-    is_small = not differentiable and _is_small(where, length, cells)
+    # A compiled call on the CPU reads an aligned NumPy array in place, so `device_put` would only cost time.
+    stays = where == ONE_CPU and not differentiable
     if where.count > 1:
         length = even_length(max(n, capacity, SMALLEST_CHUNK), where.count)
     filled = max(filled, min(length, 2 * SMALLEST_CHUNK)) if where == ONE_CPU else length  # as far as chunks reach
@@ -115,13 +119,12 @@ def to_rows(columns: Any, weights: np.ndarray | None, *, differentiable: bool = 
     def place(values: np.ndarray, padding: Any) -> Array:
         # Widening a small array saves compiling once for each dtype; a large one is widened by chunk.
         is_widened = length * values[:1].size <= SCRATCH and values.dtype.kind == "f"
-        zeros = np.zeros if is_small else _aligned_zeros
-        buffer = zeros((length, *values.shape[1:]), np.dtype(float) if is_widened else values.dtype)
+        buffer = _aligned_zeros((length, *values.shape[1:]), np.dtype(float) if is_widened else values.dtype)
         buffer[:n], buffer[n:filled] = values, padding
-        return buffer if is_small else where.put(buffer)
+        return buffer if stays else where.put(buffer)
 
     if weights is None:
-        weights = np.ones(n, np.float16)
+        weights = np.broadcast_to(np.float16(1), n)
     placed = jax.tree.map(lambda values: place(values, values[0]), columns)
     return Rows(placed, place(weights, 0), None if differentiable else np.int64(n), place=where)
 
@@ -130,13 +133,8 @@ def place_padded(columns: Any, weights: Array, used: int) -> Rows:
     """For a few large rows, whose number is a bucket already and whose padding has weight 0."""
     where = Placement.for_rows()
     columns, weights = _evened(columns, weights, where.count, np)
-    if not _is_small(where, len(weights), cells_in_row(columns)):
-        columns, weights = where.put((columns, weights))
-    return Rows(columns, weights, np.int64(used), place=where)
-
-
-def _is_small(where: Placement, length: int, cells: int) -> bool:
-    return where == ONE_CPU and length <= SMALL_ROWS and length * cells <= SMALL_CELLS
+    rows = Rows(columns, weights, np.int64(used), place=where)
+    return rows if rows.is_small else rows._replace(columns=where.put(columns), weights=where.put(weights))
 
 
 def stacked_rows(columns: Any, weights: np.ndarray | None, like: Rows) -> Rows:
@@ -354,7 +352,8 @@ def _chunk_size(rows: Rows, width: int, light: bool) -> int:
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """On the CPU, JAX adopts memory that starts on a 64-byte boundary and copies any other."""
-    size = math.prod(shape) * dtype.itemsize
+    if (size := math.prod(shape) * dtype.itemsize) <= WORTH_ALIGNING:
+        return np.zeros(shape, dtype)
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)

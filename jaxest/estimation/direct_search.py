@@ -21,7 +21,7 @@ from jaxest.solvers.lane import Code
 from jaxest.solvers.newton import SADDLE, STYLES
 
 WIDEST = 8  # lanes in one compiled batch
-SMALLEST_SAMPLE = 8192
+SMALLEST_SAMPLE, SMALLEST_FOR_OPAQUE = 1024, 4096
 HARD_CLIMB = 40  # iterations; a longer one may have wandered past a better maximum
 ROUGH_LAP = 256  # iterations
 EXTRA_STARTS = 16
@@ -32,7 +32,8 @@ WORTH_RETRYING = 1e8  # the most that a Hessian may cost, in multiplications, fo
 def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tuple[int, Verdict]:
     """`declared` holds the starting values that are part of the model."""
     settings, space = race.settings, race.likelihood.space
-    size = power_of_two(max(SMALLEST_SAMPLE, 64 * space.size, len(race.data) / 40))
+    fewest = SMALLEST_FOR_OPAQUE if race.likelihood.is_opaque else SMALLEST_SAMPLE
+    size = power_of_two(max(fewest, 64 * space.size, len(race.data) / 40))
     size = min(size, power_of_two(race.data.largest_sample / 1.5))
     is_own_em = race.likelihood.has_own_steps and settings.method in EM_METHODS
     needs_all_rows = race.likelihood.summed or space.n_listed().any() or (is_own_em and settings.inits) or race.saved

@@ -72,6 +72,8 @@ class Race:
         self.rng = np.random.default_rng(settings.seed)
         # A cycle would keep the rows in memory until the next garbage collection.
         self.batch = Batch(settings.solver, partial(Race.report, weakref.proxy(self)))
+        if settings.prunes and likelihood.latent:
+            self.batch.has_collapsed = partial(Race.is_spike, weakref.proxy(self))
         self.entries: list[Entry] = []
         self.sample = data
         self.certain = np.zeros(0, int)  # rows that every sample must include
@@ -135,10 +137,7 @@ class Race:
             thetas[i], done[i], kinds[i] = self.saved.pop(0)
         lanes = self.settings.solver.init(self.tuning, thetas, **options)._replace(n_iter=done)
         self.entries += [Entry(first + i if start is None else start, kind) for i, kind in enumerate(kinds)]
-        index = self.batch.add(lanes)
-        # Among few rows some start nearly always narrows enough to need care, and one program is quicker than two.
-        self.batch.careful[index] = self.likelihood.summed and self.likelihood.latent and self.tuning.is_small
-        return index
+        return self.batch.add(lanes)
 
     def climb(self, index: np.ndarray, tol: float, width: int, most: int | None = None) -> None:
         """Run lanes until they stop, or for about `most` more iterations. Those that had converged go on to `tol`."""

@@ -1,20 +1,23 @@
 """The sandwich covariance, which holds even where the model does not."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.memory import require_memory
-from jaxest.data.rows import Rows, each_row, to_rows, unpadded
+from jaxest.data.rows import Rows, cells_in_row, each_row, to_rows, total, unpadded
+from jaxest.data.sizes import block_size
 from jaxest.errors import DataError
 from jaxest.estimation.chain_objective import sequence_scores
 from jaxest.estimation.observations import Observations, StreamedObservations
 from jaxest.models.likelihood import Likelihood
 from jaxest.numerics.precision import host_jit
-from jaxest.numerics.trees import Array, power_of_two, take
+from jaxest.numerics.threads import in_threads
+from jaxest.numerics.trees import Array, power_of_two, take, to_host
 
 BLOCK = 2**22  # scores held at once
 
@@ -23,12 +26,26 @@ def score_variance(
     likelihood: Likelihood, theta: np.ndarray, along: np.ndarray, rows: Observations, cluster: Any
 ) -> np.ndarray:
     """The variance of the summed scores along these columns, from the spread of the rows' or the clusters'."""
-    size = along.shape[1]
-    products, total, n_units = np.zeros((size, size)), np.zeros(size), 0.0
-    for scores, counts in _unit_scores(likelihood, theta, along, rows, cluster):
-        products += (scores.T * counts) @ scores
-        total, n_units = total + counts @ scores, n_units + counts.sum()
-    return products - np.outer(total, total) / n_units  # under a prior, the scores do not add up to 0
+    if cluster is None and not likelihood.sequential:
+        sums = (_sums_over_rows(likelihood, theta, along, *part) for part in rows.parts())
+    else:
+        units = _unit_scores(likelihood, theta, along, rows, cluster)
+        sums = (((scores.T * counts) @ scores, counts @ scores, counts.sum()) for scores, counts in units)
+    products, summed, n_units = reduce(partial(jax.tree.map, np.add), sums)
+    return products - np.outer(summed, summed) / n_units  # under a prior, the scores do not add up to 0
+
+
+def _sums_over_rows(
+    likelihood: Likelihood, theta: np.ndarray, along: np.ndarray, data: Dataset, counts: np.ndarray
+) -> Any:
+    def of_block(start: int) -> Any:
+        columns, weights, own = take((data.columns, all_weights, counts), slice(start, start + size))
+        rows = to_rows((columns, weights / own), own, capacity=size)
+        return to_host(_score_sums(likelihood.centred(), theta, along, rows))
+
+    size, all_weights = min(block_size(cells_in_row(data.columns)), len(data)), data.weights
+    others = (in_threads if likelihood.takes_lanes else map)(of_block, range(size, len(data), size))
+    return reduce(partial(jax.tree.map, np.add), others, of_block(0))
 
 
 def _unit_scores(
@@ -39,12 +56,6 @@ def _unit_scores(
 
     if likelihood.sequential:
         yield sequence_scores(likelihood, theta, along, rows, cluster)
-        return
-    if cluster is None:
-        for data, counts in rows.parts():
-            sampling = data.weights / counts
-            for index, scores in _scores_by_block(likelihood, theta, along, data, np.arange(len(data))):
-                yield scores * sampling[index, None], counts[index]
         return
     if isinstance(rows, StreamedObservations):
         yield (sums := _cluster_sums(likelihood, theta, along, rows, cluster)), np.ones(len(sums))
@@ -82,6 +93,17 @@ def _scores_by_block(
         index = order[start : start + size]
         rows = to_rows(take(data.columns, index), None, capacity=size)
         yield index, unpadded(_scores(likelihood.centred(), theta, along, rows), rows)
+
+
+@host_jit
+def _score_sums(likelihood: Likelihood, theta: Array, along: Array, rows: Rows) -> tuple[Array, Array, Array]:
+    """`rows` holds the columns and the sampling weights."""
+
+    def of_chunk(chunk: Any, counts: Array) -> tuple[Array, Array, Array]:
+        scores = likelihood.scores(theta, along, chunk[0]).T * chunk[1]
+        return (scores * counts) @ scores.T, scores @ counts, counts.sum()
+
+    return total(of_chunk, rows, likelihood.width(along.shape[1]))
 
 
 @host_jit

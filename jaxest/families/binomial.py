@@ -10,7 +10,7 @@ import numpy as np
 from jaxest.errors import ModelError
 from jaxest.families.beta import Beta
 from jaxest.families.conjugate import PseudoData, stacked
-from jaxest.families.formulas import is_whole, log_complement, log_of
+from jaxest.families.formulas import log_complement, log_of, whole_among
 from jaxest.families.summed import Settle, SummedFamily
 from jaxest.models.constraints import Bounded, Constraint
 from jaxest.numerics.incomplete import log_beta_tails
@@ -53,13 +53,13 @@ class Binomial(SummedFamily):
         return {"p": Bounded(low=0.0, high=1.0, closed=True)}
 
     def in_support(self, row: Params) -> Array:
-        return (row["y"] >= 0) & (row["y"] <= self.known(row, "trials")) & is_whole(row["y"])
+        return whole_among((row["y"] >= 0) & (row["y"] <= self.known(row, "trials")), row["y"])
 
     def span(self) -> tuple[Array, Array]:
         return 0.0, self.constants.get("trials", np.inf)
 
     def check_known(self, key: str, values: np.ndarray) -> tuple[np.ndarray, str]:
-        return np.isfinite(values) & (values >= 0) & is_whole(values), "whole numbers of trials"
+        return whole_among(np.isfinite(values) & (values >= 0), values), "whole numbers of trials"
 
     def log_density(self, params: Params, row: Params) -> Array:
         successes, failures = row["y"], self.known(row, "trials") - row["y"]

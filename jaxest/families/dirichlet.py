@@ -48,7 +48,7 @@ class Dirichlet(SummedFamily):
         return {"concentration": Bounded((len(center),), low=0.0)}
 
     def in_support(self, row: Params) -> Array:
-        return (row["y"] > 0) & _sums_to_one(row["y"])[..., None] & (row["y"].shape[-1] > 1)
+        return (row["y"] > 0) & (_sums_to_one(row["y"]) & (row["y"].shape[-1] > 1))[..., None]
 
     def log_density(self, params: Params, row: Params) -> Array:
         # Independent gamma variables, given that their sum is 1.
@@ -119,4 +119,4 @@ def _shares(parts: Array) -> Array:
 
 
 def _sums_to_one(y: Array) -> Array:
-    return abs(y.sum(axis=-1) - 1) <= SUM_TOLERANCE
+    return abs(y @ np.ones(y.shape[-1]) - 1) <= SUM_TOLERANCE

@@ -110,7 +110,7 @@ class Formulas(ABC):
     def in_support(self, row: Params) -> Array:
         low, high = self.support
         if self.is_discrete:
-            return (row["y"] >= low) & (row["y"] <= high) & is_whole(row["y"])
+            return whole_among(row["y"] >= low if high == np.inf else (row["y"] >= low) & (row["y"] <= high), row["y"])
         return (row["y"] > low) & (row["y"] < high)
 
     def is_in_view(self, row: Params) -> Array:
@@ -137,9 +137,9 @@ class Formulas(ABC):
         return False
 
 
-def is_whole(values: Array) -> Array:
+def whole_among(mask: Array, values: Array) -> Array:
     """For NumPy and JAX arrays; several times as fast as a remainder."""
-    return True if values.dtype.kind != "f" else values == values.__array_namespace__().floor(values)
+    return mask if values.dtype.kind != "f" else mask & (values == values.__array_namespace__().floor(values))
 
 
 def log_of(params: Params, slot: str, unused: Array = False) -> Array:

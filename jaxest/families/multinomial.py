@@ -10,7 +10,7 @@ import numpy as np
 from jaxest.data.table import Table
 from jaxest.errors import DataError, ModelError
 from jaxest.families.categorical import Counted, PivotedSimplex
-from jaxest.families.formulas import is_whole, log_of
+from jaxest.families.formulas import log_of, whole_among
 from jaxest.families.reader import Reader
 from jaxest.models.constraints import Constraint
 from jaxest.numerics.special import log_count, log_poisson_peak, poisson_deviance
@@ -68,7 +68,7 @@ class Multinomial(Counted):
         return np.multiply.outer(self._trials(row), np.arange(d) == 0)
 
     def check_known(self, key: str, values: np.ndarray) -> tuple[np.ndarray, str]:
-        return np.isfinite(values) & (values >= 0) & is_whole(values), "whole numbers of trials"
+        return whole_among(np.isfinite(values) & (values >= 0), values), "whole numbers of trials"
 
     def log_density(self, params: Params, row: Params) -> Array:
         counts, total = row["y"], row["y"].sum(axis=-1, keepdims=True)

@@ -43,8 +43,7 @@ class Reader:
         if np.isfinite(self.family.support).any() or self.family.inner:
             with np.errstate(invalid="ignore"):
                 inside = self.family.in_support(row)
-            outside = any_in_row(~inside) & (True if present is None else present)
-            if outside.any():
+            if not inside.all() and (outside := any_in_row(~inside) & (True if present is None else present)).any():
                 raise DataError(
                     f"{type(self.family).__name__} needs values that are {self.family.support_text}, but found "
                     f"{shown(row['y'][outside][0])} in {name_rows(outside)} of {self.response.label}."

@@ -92,8 +92,8 @@ class FamilyReading(Reading):
         return row | self._new_covariates(table), present
 
     def covariates(self, table: Table) -> Params:
-        numbered = {"number": Whole(np.arange(table.n_rows))}  # so that there is a column, whatever the model
-        return numbered | self.reader.covariates(table, None) | self._new_covariates(table)
+        columns = self.reader.covariates(table, None) | self._new_covariates(table)
+        return columns or {"number": Whole(np.arange(table.n_rows))}  # so that there is a column, whatever the model
 
     def decode(self, drawn: np.ndarray) -> np.ndarray:
         return self.reader.decode(drawn)

@@ -20,7 +20,7 @@ from jaxest.numerics.trees import Array, Params, pytree, static
 
 MOST_PARAMETERS = 2_000_000
 WORTH_STACKING = 8
-FEW_PARAMETERS = 128
+FEW_PARAMETERS = 256
 MOST_ENTRIES = 50_000_000  # as reported, which for a diagonal covariance includes the zeros
 
 

@@ -13,7 +13,10 @@ from jaxest.errors import ModelError
 
 EPS = float(np.finfo(np.float64).eps)
 # For the CPU. Before JAX 0.11 the older emitters are still there, and take half the time.
-QUICK_TO_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
+QUICK_TO_COMPILE: dict[str, Any] = {
+    "xla_cpu_parallel_codegen_split_count": 4,
+    "xla_llvm_disable_expensive_passes": True,
+}
 QUICK_TO_COMPILE |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
@@ -43,13 +46,14 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     return jax.jit(exact, **options)
 
 
-def host_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jit`, for a function that the host calls. It is not optimised for arguments that are small.
+def host_jit(function: Callable[..., Any], level: int = 0, **options: Any) -> Callable[..., Any]:
+    """`jit`, for a function that the host calls. For small arguments it is optimised only to this `level` of 3.
 
-    On small work, optimising takes a thousand times as long as it saves in a call. Only shapes decide, so the same
+    On small work, optimising takes hundreds of times as long as it saves in a call. Only shapes decide, so the same
     call always gives the same digits.
     """
-    thorough, quick = jit(function, **options), jit(function, compiler_options=QUICK_TO_COMPILE, **options)
+    hurried = QUICK_TO_COMPILE | {"xla_backend_optimization_level": level}
+    thorough, quick = jit(function, **options), jit(function, compiler_options=hurried, **options)
 
     @functools.wraps(function)
     def by_size(*args: Any) -> Any:

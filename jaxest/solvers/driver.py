@@ -43,6 +43,7 @@ class Batch:
 
     def __init__(self, solver: Solver, on_round: Callable[[], None] = lambda: None, keeps_history: bool = True) -> None:
         self.solver, self.on_round, self.keeps_history = solver, on_round, keeps_history
+        self.has_collapsed: Callable[[np.ndarray], bool] = lambda theta: False  # and so is not worth more care
         self.lanes: Any = None
         self.careful = np.zeros(0, bool)
         self.rounds: list[tuple[np.ndarray, int, Trace]] = []
@@ -66,8 +67,9 @@ class Batch:
             if not len(chosen := self._active(index[self.careful[index] == careful], until)):
                 continue
             chosen = self.run_as(objective.careful() if careful else objective, chosen, until, tol, width)
-            imprecise = chosen[self.lanes.code[chosen] == Code.IMPRECISE]
-            self.careful[imprecise], self.lanes.code[imprecise] = True, Code.FRESH
+            for i in chosen[self.lanes.code[chosen] == Code.IMPRECISE]:
+                self.careful[i] = not self.has_collapsed(self.lanes.theta[i])
+                self.lanes.code[i] = Code.FRESH if self.careful[i] else Code.COLLAPSED
 
     def run_as(self, objective: Any, index: np.ndarray, until: int, tol: float, width: int) -> np.ndarray:
         """As `run`, with this very objective for every lane. Returns those that were stepped."""
@@ -121,7 +123,7 @@ class Batch:
         run = Run(self, block, lanes, until, tol)  # which a checkpoint may have taken some or all of the way
         self.rounds += [(block, objective.n_rows, Trace(*trace)) for trace in run.traces]
         lanes, is_active = run.lanes, _is_active(run.lanes, until).any()
-        run_round = _round if groups == 1 else _round_on_each
+        run_round = _round_on_each if groups > 1 else _round
         while is_active:
             started = time.perf_counter()
             lanes, trace, done, is_active = run_round(self.solver, objective, lanes, steps, until, float(tol))
@@ -171,7 +173,7 @@ def _round_on_each(solver: SteppedSolver, objective: Any, lanes: Lane, *limits: 
 
     def of_own(lanes: Lane, solver: SteppedSolver, objective: Any, limits: Any) -> tuple[Any, ...]:
         objective = replace(objective, rows=objective.rows._replace(place=place.alone))
-        lanes, trace, done, is_active = _round(solver, objective, lanes, *limits)
+        lanes, trace, done, is_active = _steps(solver, objective, lanes, *limits)
         return lanes, trace, done[None], is_active[None]
 
     by_lane = (SPLIT, PartitionSpec(None, AXIS), SPLIT, SPLIT)
@@ -187,8 +189,7 @@ def _over_lanes(function: Callable[[Lane], Any], lanes: Lane) -> Any:
     return jax.vmap(jax.jit(function))(lanes)
 
 
-@host_jit
-def _round(
+def _steps(
     solver: SteppedSolver, objective: Any, lanes: Lane, steps: Array, until: Array, tol: Array
 ) -> tuple[Lane, Trace, Array, Array]:
     width, size = lanes.theta.shape
@@ -218,3 +219,11 @@ def _round(
         lambda carry: (carry[2] < steps) & _is_active(carry[0], until).any(), body, (lanes, empty, np.int64(0))
     )
     return lanes, trace, done, _is_active(lanes, until).any()
+
+
+# A race over many starts takes enough steps to repay some optimising, however few the rows.
+_of_one, _of_several = host_jit(_steps), host_jit(_steps, level=1)
+
+
+def _round(solver: SteppedSolver, objective: Any, lanes: Lane, *limits: Array) -> tuple[Lane, Trace, Array, Array]:
+    return (_of_one if len(lanes.theta) == 1 else _of_several)(solver, objective, lanes, *limits)
