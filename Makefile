@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCH ?= mixtures other_mixtures latent_classes selection regression families posteriors many_fits hmm
+BENCH ?= mixtures other_mixtures latent_classes selection regression posteriors many_fits hmm sklearn_adapter scaling sweep
 
 .PHONY: demo test lint docs bench
 
@@ -18,6 +18,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict
 
 # The manual, as build/manual/index.html. A broken link or a docstring that does not parse fails the build.
 docs: $(VENV)/.installed-docs

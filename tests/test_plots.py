@@ -182,3 +182,16 @@ def test_results_that_are_made_of_fits(normal):
     np.testing.assert_allclose(heights, stats.chi2.pdf(x, 3))
     fits = jx.fit_many(jx.Normal(), {"site": list("aabb"), "y": [1, 3, 10, 20]}, by="site")
     np.testing.assert_allclose(line(fits.plot(ax=axes()), "estimate")[0], [2, 15])
+
+
+def test_loaded_results(tmp_path):
+    from matplotlib.figure import Figure
+
+    model, counts, path = jx.Poisson(jx.Gamma(2, 1)), [0, 1, 1, 2, 5], tmp_path / "result.npz"
+    jx.fit_posterior(model, counts).save(path)
+    curves = {line.get_label(): line.get_xydata().T for line in jx.load(path).plot(ax=Figure().subplots()).lines}
+    assert curves["posterior"][1] == pytest.approx(stats.gamma(11, scale=1 / 6).pdf(curves["posterior"][0]), abs=0.01)
+    jx.fit_mle(model, counts).save(path)
+    assert jx.load(path).plot(ax=Figure().subplots(), data=counts).patches
+    with pytest.raises(jx.DataError, match="data="):
+        jx.load(path).plot("density", ax=Figure().subplots())

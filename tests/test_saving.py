@@ -290,3 +290,10 @@ def test_a_closure_comes_back_from_a_worker():
     with ProcessPoolExecutor(1) as pool:
         fit = pool.submit(in_worker, 2.0).result()
     assert_allclose(fit.log_prob([2.0]), np.log(0.25) - 1, rtol=1e-6)
+
+
+def test_awkward_names_in_a_formula(path, rng):
+    data = {"m²": rng.normal(size=30), "âge moyen": rng.normal(size=30), "y": rng.normal(size=30)}
+    fit = jx.fit_mle(jx.Normal(jx.Linear("center(`m²`) + `âge moyen`"), y="y"), data)
+    new = {name: column[:3] for name, column in data.items()}
+    assert_allclose(reloaded(fit, path).predict(new), fit.predict(data)[:3])

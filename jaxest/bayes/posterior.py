@@ -14,17 +14,18 @@ from jaxest.bayes.inference import Inquiry
 from jaxest.bayes.predictive import draw_each
 from jaxest.bayes.summary import summarise
 from jaxest.bayes.to_arviz import as_tree
-from jaxest.data.dataset import Dataset
+from jaxest.data.dataset import Dataset, as_count
 from jaxest.data.table import Table
 from jaxest.errors import DataError, FitWarning, outside_the_package, whole_number
 from jaxest.estimation.fit import frozen, normal_quantile
+from jaxest.estimation.named import Named
 from jaxest.estimation.observations import Observations
 from jaxest.estimation.problem import Problem
 from jaxest.estimation.scalars import Scalars
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
 from jaxest.numerics.precision import require_x64
 from jaxest.numerics.trees import Params
-from jaxest.results import Report, Result
+from jaxest.results import Report
 
 if TYPE_CHECKING:
     import os
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Result):
+class Posterior(Named):
     """The distribution of a model's parameters given the data, and the checks on it.
 
     Dicts are shaped like `Fit.params`, fixed slots included.
@@ -70,7 +71,7 @@ class Posterior(Result):
         if belief.checks.status != "ok":
             text = f"{belief.checks.status}: {belief.checks.message}"
             warnings.warn(text, FitWarning, stacklevel=outside_the_package())
-        n_obs = _whole(binding.data.n_obs)
+        n_obs = as_count(binding.data.n_obs)
         return cls(inquiry.model, method, n_obs, belief, inquiry, batch, binding.likelihood, binding.reading)
 
     @property
@@ -114,12 +115,12 @@ class Posterior(Result):
     @cached_property
     def mean(self) -> Params:
         """Each parameter's posterior mean."""
-        return self._with_fixed(self._belief.moments()[0])
+        return self._with_fixed(self._moments[0])
 
     @cached_property
     def sd(self) -> Params:
         """Each parameter's posterior standard deviation."""
-        return self._with_fixed(self._belief.moments()[1], as_zero=True)
+        return self._with_fixed(self._moments[1], as_zero=True)
 
     @cached_property
     def mode(self) -> Params:
@@ -150,16 +151,6 @@ class Posterior(Result):
     def efficiency(self) -> float | None:
         """For Laplace's approximation: its draws' effective share when they are weighted to the true posterior."""
         return self._belief.checks.efficiency
-
-    @property
-    def levels(self) -> list[Any] | None:
-        """The labels of a categorical response, in the order of its probabilities."""
-        return None if self._reading.levels is None else list(self._reading.levels)
-
-    @property
-    def terms(self) -> dict[str, list[str]]:
-        """For each regressed slot, the names of its coefficients."""
-        return self._reading.terms
 
     def interval(self, level: float = 0.95) -> Params:
         """Equal-tailed credible intervals, with (low, high) on a new last axis."""
@@ -218,7 +209,7 @@ class Posterior(Result):
                 )
         is_local = not self._inquiry.place.everywhere  # or the other processes have new rows too
         if is_local and (rows := self._as_before(batch)) and (belief := self._belief.updated(rows)):
-            return replace(self, n_obs=_whole(self.n_obs + rows.n_obs), _belief=belief, _batch=batch)
+            return replace(self, n_obs=as_count(self.n_obs + rows.n_obs), _belief=belief, _batch=batch)
         return Posterior.of(self._inquiry, batch)
 
     def to_arviz(self, log_likelihood: bool = True) -> Any:
@@ -240,6 +231,10 @@ class Posterior(Result):
     @property
     def _observations(self) -> Observations:
         return self._batch.absent or Observations.of(self._problem.binding.data, None, None, self._reading, None)
+
+    @cached_property
+    def _moments(self) -> tuple[Params, Params]:
+        return self._belief.moments()
 
     @cached_property
     def _scalars(self) -> Scalars:
@@ -268,7 +263,3 @@ class Posterior(Result):
             return None
         shaped = self._scalars.unflatten(flat)
         return frozen({name: shaped[name] for name in self._likelihood.space.free})
-
-
-def _whole(count: float) -> float:
-    return round(count) if abs(count - round(count)) <= 1e-12 * count else count

@@ -8,7 +8,7 @@ from jax.scipy.special import logsumexp
 
 from jaxest.data.dataset import Dataset
 from jaxest.data.rows import Rows, Whole, each_row, n_rows, to_rows, unpadded
-from jaxest.estimation.fit import draw_responses
+from jaxest.estimation.draws import draw_responses
 from jaxest.estimation.objective import finite_or_impossible
 from jaxest.latent.new_rows import for_new_rows
 from jaxest.models.likelihood import Likelihood

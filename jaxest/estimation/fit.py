@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxest.data.rows import Rows, Whole, each_row, n_rows, to_rows, unpadded
 from jaxest.data.table import Table
 from jaxest.errors import ModelError, whole_number
 from jaxest.estimation.as_fitted import as_fitted
 from jaxest.estimation.chain_predictions import ChainPredictor
+from jaxest.estimation.draws import draw_responses
+from jaxest.estimation.named import Named
 from jaxest.estimation.objective import Objective
 from jaxest.estimation.observations import Observations
 from jaxest.estimation.predictions import Predictor
@@ -23,9 +24,9 @@ from jaxest.estimation.summary import summarise
 from jaxest.estimation.verdict import CONVERGED
 from jaxest.latent.decoding import Forecast, stationary
 from jaxest.models.likelihood import Estimable, Likelihood, Reading
-from jaxest.numerics.precision import host_jit, require_x64
-from jaxest.numerics.trees import Array, Params
-from jaxest.results import Report, Result
+from jaxest.numerics.precision import require_x64
+from jaxest.numerics.trees import Params
+from jaxest.results import Report
 
 if TYPE_CHECKING:
     import os
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Result):
+class Fit(Named):
     """Estimates, their errors, and the verdict on them.
 
     Attributes
@@ -87,21 +88,6 @@ class Fit(Result):
     @property
     def converged(self) -> bool:
         return self.status in CONVERGED
-
-    @property
-    def response(self) -> str | None:
-        """The response's columns, if they have names."""
-        return self._reading.response
-
-    @property
-    def levels(self) -> list[Any] | None:
-        """The labels of a categorical response, in the order of its probabilities."""
-        return None if self._reading.levels is None else list(self._reading.levels)
-
-    @property
-    def terms(self) -> dict[str, list[str]]:
-        """For each regressed slot, the names of its coefficients."""
-        return self._reading.terms
 
     @property
     def aic(self) -> float | None:
@@ -265,17 +251,3 @@ def frozen(values: Params) -> Params:
     for value in values.values():
         value.flags.writeable = False
     return {name: value[()] for name, value in values.items()}
-
-
-def draw_responses(likelihood: Likelihood, public: Params, key: Array, columns: Any, first: int = 0) -> Any:
-    """Each row's draw depends on its number, counted from `first`."""
-    columns = likelihood.with_hidden(public, key, columns, first)
-    numbered = to_rows((Whole(first + np.arange(n_rows(columns))), columns), None)
-    return unpadded(_draw(likelihood, public, key, numbered), numbered)
-
-
-@host_jit
-def _draw(likelihood: Likelihood, public: Params, key: Array, numbered: Rows) -> Array:
-    params = likelihood.space.from_public(public)
-    draw = jax.vmap(lambda i, row: likelihood.draw(params, jax.random.fold_in(key, i), row))
-    return each_row(lambda chunk: draw(*chunk), numbered, likelihood.width())

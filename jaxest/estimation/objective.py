@@ -285,7 +285,10 @@ def worst_rows(likelihood: Likelihood, public: Params, rows: Rows, count: int) -
 
 
 def _lowest(values: np.ndarray, count: int) -> np.ndarray:
-    return np.argpartition(values, count)[:count] if len(values) > count else np.arange(len(values))
+    if len(values) <= count:
+        return np.arange(len(values))
+    low = np.flatnonzero(~(values > np.partition(values, count)[count]))  # several times as fast as `argpartition`
+    return low[np.argpartition(values[low], count)[:count]]
 
 
 @host_jit

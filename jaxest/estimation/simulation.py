@@ -8,7 +8,7 @@ import jax
 from jaxest.data.memory import gigabytes
 from jaxest.data.table import Table
 from jaxest.errors import ModelError, whole_number
-from jaxest.estimation.fit import draw_responses
+from jaxest.estimation.draws import draw_responses
 from jaxest.estimation.lazy import LazyData
 from jaxest.estimation.unseen import Unseen, bind_unseen
 from jaxest.models.likelihood import Estimable

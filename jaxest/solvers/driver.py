@@ -225,5 +225,5 @@ def _steps(
 _of_one, _of_several = host_jit(_steps), host_jit(_steps, level=1)
 
 
-def _round(solver: SteppedSolver, objective: Any, lanes: Lane, *limits: Array) -> tuple[Lane, Trace, Array, Array]:
+def _round(solver: Solver, objective: Any, lanes: Lane, *limits: Array) -> tuple[Lane, Trace, Array, Array]:
     return (_of_one if len(lanes.theta) == 1 else _of_several)(solver, objective, lanes, *limits)

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxest.data.dataset import Dataset
 from jaxest.errors import ModelError
-from jaxest.estimation.fit import Fit, draw_responses
+from jaxest.estimation.draws import draw_responses
+from jaxest.estimation.fit import Fit
 from jaxest.numerics.trees import take
 
 MOST_DRAWN_ROWS = 50_000_000
