@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxest.data.formula import NAME
+from jaxest.data.formula_names import escaped_formula
 
 STATEFUL = {"Q", "bs", "cc", "center", "cr", "cs", "lag", "poly", "scale", "standardize"}
 CONTRASTS = {"Diff", "Helmert", "Poly", "Sum", "Treatment"}
@@ -28,7 +29,7 @@ def is_safe(formula: str) -> bool:
     from formulaic.errors import FormulaicError
 
     try:
-        return all(map(_is_safe_code, _python_in(formula)))
+        return all(map(_is_safe_code, _python_in(escaped_formula(formula))))
     except (FormulaicError, SyntaxError, ValueError, TypeError, IndexError, AttributeError, RecursionError):
         return False
 

@@ -128,8 +128,7 @@ class LatentSearch:
             live = race.live()
             best = race.values[live].max(initial=-np.inf)
             if len(live) and since_better % 3 < 2 and self.model.k > 1:
-                misfit = -race.row_logliks(live[0], self.starts.rows)
-                index = race.enter(*self.starts.near(race.model_of(live[0]), race.params_of(live[0]), misfit, size))
+                index = race.enter(*self._near(live[0], size))
             else:
                 index = self._enter_fresh(size)
             self._climb(index)
@@ -172,9 +171,28 @@ class LatentSearch:
         while (size := 4 * size) <= self.capacity and len(race.live()) > 1:
             self._move_to_sample(size)
             race.prune_beyond_noise(self.width)
-        race.retire(race.live()[FINALISTS:], "pruned")
+        splits = self._best_split() if len(race.live()) > 1 and self.model.k > 2 else []
+        rivals = [lane for lane in race.live() if lane not in splits]
+        race.retire(np.array(rivals[FINALISTS - len(splits) :], int), "pruned")
         if not len(race.live()):  # a component may have collapsed only because the sample missed its rows
             race.revive(np.argsort(-race.values)[:FINALISTS])
+
+    def _best_split(self) -> list[int]:
+        """Rivals that the largest sample cannot part differ in a component that does little.
+
+        Its best use may be to part two close clusters, which the first sample could not tell from one. A sample
+        flatters tiny components, so the best such split goes on to all the rows whatever its rank.
+        """
+        race, leader = self.race, self.race.live()[0]
+        index = race.enter(*self._near(leader, self.width, splits_each=True), start=race.entries[leader].start)
+        race.climb(index, self._racing_gain(len(race.sample)), self.width, STEPS_ON_A_SAMPLE // 3, prunes=False)
+        ranked = [int(lane) for lane in race.live() if lane in index]
+        race.retire(np.array(ranked[1:], int), "pruned")
+        return ranked[:1]
+
+    def _near(self, lane: int, count: int, splits_each: bool = False) -> tuple[np.ndarray, list[str]]:
+        misfit = -self.race.row_logliks(lane, self.starts.rows)
+        return self.starts.near(self.race.model_of(lane), self.race.params_of(lane), misfit, count, splits_each)
 
     def _sample_around(self, model: Latent, params: Params) -> None:
         """Sample anew, with all the rows that this fit explains worst: a rare component would be among them."""

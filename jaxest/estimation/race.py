@@ -139,7 +139,7 @@ class Race:
         self.entries += [Entry(first + i if start is None else start, kind) for i, kind in enumerate(kinds)]
         return self.batch.add(lanes)
 
-    def climb(self, index: np.ndarray, tol: float, width: int, most: int | None = None) -> None:
+    def climb(self, index: np.ndarray, tol: float, width: int, most: int | None = None, prunes: bool = True) -> None:
         """Run lanes until they stop, or for about `most` more iterations. Those that had converged go on to `tol`."""
         if not len(index):
             return
@@ -158,7 +158,7 @@ class Race:
             run(index, min(until, cap), -1.0 if self.settings.runs_out else tol, width)
             self._retire_failures(index)
             index = index[(lanes.code[index] == Code.RUNNING) & (lanes.n_iter[index] < cap)]
-            if len(index) and self.settings.prunes:
+            if len(index) and prunes and self.settings.prunes:
                 index = self._prune_slow(index, np.where(lanes.n_iter > done, before, -np.inf))
             if len(index):
                 put(lanes, index, self.settings.solver.retune(self.tuning, take(lanes, index)))

@@ -31,8 +31,10 @@ class ChainStarts(MixtureStarts):
         self.sequences = np.repeat(np.arange(len(sample.lengths)), sample.lengths)[is_kept]  # of each in `order`
         self.times = sample.columns[TIME][self.is_seen]
 
-    def near(self, model: Any, best: Params, misfit: np.ndarray, count: int) -> tuple[np.ndarray, list[str]]:
-        return super().near(model, best, misfit[self.is_seen], count)
+    def near(
+        self, model: Any, best: Params, misfit: np.ndarray, count: int, splits_each: bool = False
+    ) -> tuple[np.ndarray, list[str]]:
+        return super().near(model, best, misfit[self.is_seen], count, splits_each)
 
     def _moves(self) -> tuple[str, ...]:
         return (*super()._moves(), "new chain")

@@ -20,7 +20,8 @@ from jaxest.numerics.precision import host_jit
 from jaxest.numerics.trees import Array, Params
 
 FRESH_KINDS = ("k-means++", "random rows", "k-means++", "neighbourhoods", "k-means++", "random partition")
-MOVES = ("poorly fitted rows", "split and merge", "new neighbourhood", "split and merge")
+SPLIT = "split and merge"
+MOVES = ("poorly fitted rows", SPLIT, "new neighbourhood", SPLIT)
 LLOYD_STEPS = 3
 
 MStep = Callable[[Rows, Params], Array]  # from a sample's columns and memberships, and any parameters to hold
@@ -74,10 +75,13 @@ class MixtureStarts:
             rest = np.where(space.mask(["weights"]), 0.0, self.fresh(0, 1)[0][0])
         return np.where(np.isnan(given), rest, given)
 
-    def near(self, model: Latent, best: Params, misfit: np.ndarray, count: int) -> tuple[np.ndarray, list[str]]:
+    def near(
+        self, model: Latent, best: Params, misfit: np.ndarray, count: int, splits_each: bool = False
+    ) -> tuple[np.ndarray, list[str]]:
         """Starts that free one component of the `best` fit and spend it elsewhere.
 
-        `misfit` is minus the log-likelihood of each row of the sample under that fit.
+        `misfit` is minus the log-likelihood of each row of the sample under that fit. With `splits_each`, the
+        component that is missed least goes to each of the others in turn.
         """
         current = np.nan_to_num(self._responsibilities(model, best).T, nan=1 / self.k)
         sizes = current @ self.share
@@ -85,6 +89,10 @@ class MixtureStarts:
         spare = np.argsort(-np.log(np.maximum(1 - current, 1e-3)) @ self.share)
         mean_misfits = current @ (self.share * np.nan_to_num(misfit, posinf=0.0)) / (sizes + 1e-300)
         strained = np.argsort(-sizes * (mean_misfits - mean_misfits.min() + 0.5))
+        if splits_each:
+            targets = np.resize(strained[strained != spare[0]], (count, 1))
+            splits = (self._move(SPLIT, current.copy(), spare[:1], target, misfit) for target in targets)
+            return self._coordinates(splits), [SPLIT] * count
         moves = self._moves()
         kinds = [moves[i % len(moves)] for i in range(count)]
         starts = (self._move(kind, current.copy(), spare, strained, misfit) for kind in kinds)
@@ -116,8 +124,8 @@ class MixtureStarts:
         overlaps = members[others] @ (members[freed] * self.share) + 1e-300
         members[self.rng.choice(others, p=overlaps / overlaps.sum())] += members[freed]
         members[freed] = 0
-        if kind == "split and merge":
-            taken = self._split(members[self._early_one(strained[strained != freed])])
+        if kind == SPLIT:
+            taken = self._split(members[self._early_one(strained[strained != freed])], members)
         elif kind == "new neighbourhood":
             taken = self._neighbourhood(self._random_rows(1)[0])
         else:
@@ -131,16 +139,20 @@ class MixtureStarts:
         odds = np.arange(1.0, len(ranked) + 1) ** -(steepness or np.log10(2 * len(ranked)))
         return int(self.rng.choice(ranked, p=odds / odds.sum()))
 
-    def _split(self, member: np.ndarray) -> np.ndarray:
+    def _split(self, member: np.ndarray, members: np.ndarray) -> np.ndarray:
         """Part of a component: one side of a direction in which it is wide, or its core."""
         weights = (member + 1e-300) * self.share
         weights /= weights.sum()
         offsets = self.points - weights @ self.points
+        if self.rng.random() < 0.7:  # wide beside the other components, and not beside the data
+            sums, sizes = (members * self.share) @ self.points, members @ self.share + 1e-300
+            within = self.share @ self.points**2 - np.sum(sums**2 / sizes[:, None], axis=0)
+            offsets /= np.sqrt(np.maximum(within, 1e-4))
         if self.rng.random() < 0.25:
             position, cut = np.sum(offsets**2, axis=1), self.rng.uniform(0.15, 0.6)
         else:
             position, cut = offsets @ self.rng.normal(size=offsets.shape[1]), self.rng.uniform(0.3, 0.7)
-            for _ in range(self.rng.integers(1, 8)):  # power iteration towards the widest direction
+            for _ in range(self.rng.integers(1, 16)):  # power iteration towards the widest direction
                 position = offsets @ ((weights * position / (np.abs(position).max() + 1e-300)) @ offsets)
         return member * (position <= np.quantile(position, cut, weights=weights, method="inverted_cdf"))
 

@@ -95,6 +95,9 @@ class Newton(SteppedSolver):
         theta, value = select(accept | is_fresh, (theta, value), (lane.theta, lane.value))
         overshot = ~accept & (old.stretch == 1)
         memory, gain, is_saddle = _propose(memory, theta, value, objective.logarithmic, overshot, move, tol)
+        # A push off a saddle that gains nothing has failed too, or a saddle made of rounding would never be left.
+        is_idle = accept & ~is_fresh & is_saddle & (gain <= tol) & (rise <= 0)
+        memory = memory._replace(failures=jnp.where(is_idle, old.failures + 1, memory.failures))
 
         # Two small gains in a row, since the last step shows whether the maximum is a regular one.
         is_small = (gain <= tol) & ((lane.gain <= tol) | ((lane.gain < END_GAME) & (gain <= 1e-8 * tol)))
