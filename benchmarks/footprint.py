@@ -11,14 +11,24 @@ import time
 import numpy as np
 rng = np.random.default_rng(0)
 x = rng.normal(size=(300, 2)) + 3 * rng.integers(3, size=(300, 1))
+y = rng.random(300) < 0.5
 {define_fit}
 fit()
 """
 AGAIN = "started = time.perf_counter(); fit(); print(time.perf_counter() - started)"
 SMALL_FITS = {
-    "jaxest": "import jaxest as jx\nfit = lambda: jx.fit_mle(jx.Mixture(jx.MultivariateNormal(), 3), x, restarts=32)",
-    "scikit-learn": "from sklearn.mixture import GaussianMixture as G\nfit = lambda: G(3, n_init=32, tol=1e-8).fit(x)",
+    "Mixture of 300 x 2, k = 3, 32 restarts": {
+        "jaxest": "import jaxest as jx; "
+        "fit = lambda: jx.fit_mle(jx.Mixture(jx.MultivariateNormal(), 3), x, restarts=32)",
+        "scikit-learn": "from sklearn.mixture import GaussianMixture as G; "
+        "fit = lambda: G(3, n_init=32, tol=1e-8).fit(x)",
+    },
+    "Logistic regression of 300 x 2, with errors": {
+        "jaxest": "import jaxest as jx; fit = lambda: jx.fit_mle(jx.Bernoulli(jx.Linear(['x'])), dict(x=x, y=y)).se",
+        "statsmodels": "import statsmodels.api as sm; fit = lambda: sm.Logit(y, sm.add_constant(x)).fit(disp=0).bse",
+    },
 }
+IMPORT = "import time, jax; started = time.perf_counter(); import jaxest; print(time.perf_counter() - started)"
 LARGE = """
 import resource, sys, time
 import numpy as np
@@ -53,11 +63,13 @@ def large_fit(rows: int, restarts: int, is_stored: bool, size: int = 8) -> tuple
 
 
 def first_fit() -> None:
-    print("300 x 2, k = 3, 32 restarts")
-    for name, define_fit in SMALL_FITS.items():
-        code = SMALL.format(define_fit=define_fit)
-        cold, warm = min(run(code)[0] for _ in range(3)), float(run(code + AGAIN)[1])
-        print(f"  {name}: {cold:.1f} s for a new process, {1e3 * warm:.0f} ms for a second fit")
+    print(f"import jaxest adds {min(float(run(IMPORT)[1]) for _ in range(3)):.2f} s to import jax (target 0.3 s)")
+    for job, sides in SMALL_FITS.items():
+        print(f"{job}; the target is 2.5 times the peer's new process")
+        for name, define_fit in sides.items():
+            code = SMALL.format(define_fit=define_fit)
+            cold, warm = min(run(code)[0] for _ in range(3)), float(run(code + AGAIN)[1])
+            print(f"  {name}: {cold:.2f} s for a new process, {1e3 * warm:.1f} ms for a second fit")
 
 
 def in_memory(rows: int) -> None:

@@ -82,7 +82,7 @@ def parse_arguments() -> argparse.Namespace:
         default=3,
         help=f"above {MEDIUM:,} rows, stop a peer at this many times jaxest's time; default: %(default)s",
     )
-    parser.add_argument("--csv", type=Path, default=records.DEFAULT_PATH, help="default: docs/sweep.csv")
+    parser.add_argument("--csv", type=Path, default=records.DEFAULT_PATH, help="default: build/sweep.csv")
     parser.add_argument("--list", action="store_true", help="print the cases and their peers, and run nothing")
     args = parser.parse_args()
     if min(args.cap, args.lead, *args.rows) <= 0:

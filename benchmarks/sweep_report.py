@@ -10,6 +10,7 @@ from sweeping.comparison import Comparison, compare, duration, times, warm_time
 
 Results = dict[str, dict[int, Comparison]]  # by case, then by rows
 WORST = 10
+CHART = Path(__file__).parents[1] / "docs" / "images" / "sweep.png"
 
 KEY = """\
 A ratio is the peer's time over jaxest's, so above 1x jaxest is ahead; bold marks where it is not. Times are warm,
@@ -89,8 +90,8 @@ def load(path: Path) -> Results:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--csv", type=Path, default=records.DEFAULT_PATH, help="default: docs/sweep.csv")
-    parser.add_argument("--chart", type=Path, help="default: images/sweep.png, beside the CSV")
+    parser.add_argument("--csv", type=Path, default=records.DEFAULT_PATH, help="default: build/sweep.csv")
+    parser.add_argument("--chart", type=Path, default=CHART, help="default: docs/images/sweep.png")
     parser.add_argument("--worst", type=int, default=WORST, help="how many of the lowest ratios to list first")
     args = parser.parse_args()
     if not (results := load(args.csv)):
@@ -98,7 +99,7 @@ def main() -> None:
     each = [result for by_rows in results.values() for result in by_rows.values()]
     sizes = sorted({result.ours.rows for result in each})
     print(*filter(None, [KEY, worst_table(each, args.worst), main_table(results, sizes), notes(each)]), sep="\n\n")
-    draw_chart(results, sizes, args.chart or args.csv.parent / "images" / "sweep.png")
+    draw_chart(results, sizes, args.chart)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ import numpy as np
 from sweeping import CASES
 from sweeping.case import MEDIUM, OURS, Case, Job
 
-REPEATS, ENOUGH_SECONDS = 25, 0.25
+# Memory that a process touches for the first time can make one large call several times as slow.
+REPEATS, ENOUGH_SECONDS, FEWEST_REPEATS, MOST_SECONDS = 25, 0.25, 3, 1.0
 MAXRSS_PER_MB = 1e6 if sys.platform == "darwin" else 1e6 / 1024
 
 
@@ -58,7 +59,9 @@ def measure(case: Case, side: str, rows: int, limit: float, cap: float, launched
     cold = launched and round(time.time() - launched, 3)
     compiled = watch_compiling() if side == OURS else []
     runs = [] if warms_up else [(first, bare)]
-    while len(runs) < REPEATS and sum(whole for whole, _ in runs) < ENOUGH_SECONDS:
+    while len(runs) < REPEATS and sum(whole for whole, _ in runs) < (
+        ENOUGH_SECONDS if len(runs) >= FEWEST_REPEATS else MOST_SECONDS
+    ):
         del result  # or two would count towards the peak
         *seconds, result = run_once(job, limit)
         runs.append(seconds)

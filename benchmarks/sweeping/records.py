@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
-DEFAULT_PATH = Path(__file__).parents[2] / "docs" / "sweep.csv"
+DEFAULT_PATH = Path(__file__).parents[2] / "build" / "sweep.csv"
 CAPPED, FAILED = "capped", "failed"
 TEXT = ("case", "side", "status")
 
@@ -46,6 +46,7 @@ def read(path: Path) -> Records:
 
 def write(path: Path, records: Records) -> None:
     """By way of another file, so that an interrupted run loses nothing."""
+    path.parent.mkdir(exist_ok=True)
     draft = path.with_suffix(".draft")
     with draft.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
