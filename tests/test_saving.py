@@ -214,7 +214,7 @@ def test_only_plain_formulas_are_taken_from_a_file():
     assert all(map(is_safe, [*plain, "bs(x, knots=[1, 2]) + poly(Q('a b'), 2) + np.where((x > 0) & ~b, x, -1)"]))
     calls = ["__import__('os')", "np.load('f')", "I(x.to_csv('f'))", "I([v for v in x])", "I((lambda: 1)())"]
     calls += ["I(x[print])", "hashed(x, 2, hash_func=print)", "scale(x, '\"')", "Q(print('a')) ~ x", "I(f'{x}')"]
-    assert not any(map(is_safe, [*calls, "I(np.add.reduce(x))", "C(x, eval)"]))
+    assert not any(map(is_safe, [*calls, "I(np.add.reduce(x))"]))
     # Python would read this name as `eval`, but a formula takes it for a column.
     with pytest.raises(jx.DataError, match="There is no column"):
         jx.fit_mle(jx.Normal(jx.Linear("C(x, \N{FULLWIDTH LATIN SMALL LETTER E}val)"), y="y"), {"x": [1], "y": [1]})

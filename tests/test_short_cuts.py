@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import expit
 
 import jaxest as jx
+from jaxest.bayes.nuts import off_resonance
 from jaxest.data import rows
 from jaxest.data.dataset import Dataset
 from jaxest.solvers import proximal
@@ -73,3 +74,11 @@ def test_the_lassos_step_by_signs_is_that_by_descent(rng):
             n_settled += 1
             assert_allclose(found, proximal._by_descent(*problem), atol=1e-6)
     assert n_settled > 20
+
+
+def test_no_step_of_nuts_lets_a_doubling_pass_a_whole_turn():
+    steps = np.linspace(0.19, 1.6, 500)
+    shorter = off_resonance(steps)
+    assert (shorter <= steps).all() and (shorter > 0.8 * steps).all()
+    turns = np.outer(np.arcsin(shorter / 2) / np.pi, 2 ** np.arange(1, 7) - 1)  # of a leapfrog on a standard normal
+    assert ((turns > 0.5) & (turns < 1)).any(axis=1).all()

@@ -56,7 +56,19 @@ def new_tuner(steps: np.ndarray) -> Any:
 
 
 def averaged_steps(chains: Chain) -> np.ndarray:
-    return np.exp(chains.tuner[1])
+    return off_resonance(np.exp(chains.tuner[1]))
+
+
+def off_resonance(steps: np.ndarray) -> np.ndarray:
+    """A little shorter, where one doubling would take a trajectory from under half a turn to over a whole one.
+
+    On a standard normal no U-turn is then seen, and it goes round hundreds of times.
+    """
+    angles = 2 * np.arcsin(np.minimum(steps / 2, 1))
+    for leaps in (7, 15, 31):
+        least = 0.94 * 2 * np.pi / leaps
+        steps = np.where((least < angles) & (angles < np.pi / (leaps // 2)), 2 * np.sin(least / 2), steps)
+    return steps
 
 
 @jit

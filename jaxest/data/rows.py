@@ -137,6 +137,14 @@ def place_padded(columns: Any, weights: Array, used: int) -> Rows:
     return rows if rows.is_small else rows._replace(columns=where.put(columns), weights=where.put(weights))
 
 
+def without_room(rows: Rows) -> Rows:
+    """In the least bucket that holds them, for rows that many others are to be padded like."""
+    if type(rows.weights) is not np.ndarray:
+        return rows
+    columns, weights = take(rows[:2], slice(bucket(max(int(cast(int, rows.used)), SMALLEST_CHUNK))))
+    return rows._replace(columns=columns, weights=weights)
+
+
 def stacked_rows(columns: Any, weights: np.ndarray | None, like: Rows) -> Rows:
     """Columns and weights with a leading axis over data sets, padded as `like` is. What is None stays so."""
     length = len(like.weights)

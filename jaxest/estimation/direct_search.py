@@ -21,7 +21,7 @@ from jaxest.solvers.lane import Code
 from jaxest.solvers.newton import SADDLE, STYLES
 
 WIDEST = 8  # lanes in one compiled batch
-SMALLEST_SAMPLE, SMALLEST_FOR_OPAQUE = 1024, 4096
+SMALLEST_SAMPLE, SMALLEST_FOR_OPAQUE, SMALLEST_WITH_CLIFFS = 1024, 4096, 8192
 HARD_CLIMB = 40  # iterations; a longer one may have wandered past a better maximum
 ROUGH_LAP = 256  # iterations
 EXTRA_STARTS = 16
@@ -33,6 +33,7 @@ def search_direct(race: Race, declared: Mapping[str, Any], guess: Params) -> tup
     """`declared` holds the starting values that are part of the model."""
     settings, space = race.settings, race.likelihood.space
     fewest = SMALLEST_FOR_OPAQUE if race.likelihood.is_opaque else SMALLEST_SAMPLE
+    fewest = SMALLEST_WITH_CLIFFS if race.likelihood.has_cliffs else fewest  # which a few extreme rows decide
     size = power_of_two(max(fewest, 64 * space.size, len(race.data) / 40))
     size = min(size, power_of_two(race.data.largest_sample / 1.5))
     is_own_em = race.likelihood.has_own_steps and settings.method in EM_METHODS

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import cells_in_row, stacked_rows
+from jaxest.data.rows import cells_in_row, stacked_rows, without_room
 from jaxest.data.sizes import SMALLEST_CHUNK
 from jaxest.data.streamed import Stream, Streamed
 from jaxest.estimation.objective import Objective
@@ -88,6 +88,7 @@ class Minibatches:
         if self._dealt is None or self._dealt[0] != number:
             columns = self._draw(number)
             first = self.objective_on(Dataset(take(columns, 0), np.full(self.size, self.data.n_obs / self.size)))
+            first = replace(first, rows=without_room(first.rows))
             self._dealt = number, Deck(first, jax.device_put(stacked_rows(columns, None, first.rows).columns))
         return self._dealt[1]
 

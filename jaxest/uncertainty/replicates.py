@@ -5,13 +5,14 @@ A lane that reaches a plainly regular maximum is done. Any other gets a whole fi
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
 from jaxest.data.dataset import Dataset
-from jaxest.data.rows import stacked_rows
+from jaxest.data.rows import stacked_rows, without_room
 from jaxest.data.sequences import stacked_tracks
 from jaxest.errors import DataError, ModelError
 from jaxest.estimation.fit import Fit
@@ -68,6 +69,7 @@ def _is_small_and_regular(fit: Fit) -> bool:
 def _as_lanes(fit: Fit, data: Dataset, block: Block, width: int, found: Replicates) -> None:
     likelihood, root, n = fit._likelihood, cast(np.ndarray, fit._errors.examined.root), len(found.status)
     objective = objective_of(likelihood, data)
+    objective = replace(objective, rows=without_room(objective.rows))
     columns = data.columns if block.responses is None else fit._reading.with_drawn(data.columns, block.responses)
     changed = jax.tree.map(lambda new, old: None if new is old else new, columns, data.columns)
     stacked = stacked_tracks if likelihood.sequential else stacked_rows
