@@ -13,12 +13,11 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 $(ARGS)
 
-lint: $(VENV)/.installed-lint
+lint: $(VENV)/.installed-lint docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/mkdocs build --strict
 
 # The manual, as build/manual/index.html. A broken link or a docstring that does not parse fails the build.
 docs: $(VENV)/.installed-docs
